@@ -1,0 +1,44 @@
+"""A JAX simulator for risk-aware bandits."""
+
+from jaxbandit import datasets, envs, experiments, losses, projections
+from jaxbandit._policies.base import Choice, IndexPolicy, Policy
+from jaxbandit._policies.convex_linucb import ConvexLinUCB
+from jaxbandit._policies.linucb import LinUCB
+from jaxbandit._policies.linucb_ogd import LinUCBOGD
+from jaxbandit._policies.uniform import Uniform
+from jaxbandit._reports.plots import plot_regret
+from jaxbandit._reports.summary import summary
+from jaxbandit._rollout import Trajectory, rollout
+from jaxbandit._simulate import simulate
+from jaxbandit._solvers.erm import Fit, fit
+from jaxbandit._solvers.risk import risk
+from jaxbandit._spec import Spec
+from jaxbandit._version import __version__
+from jaxbandit.envs import Env, Round
+
+__all__ = [
+    "Choice",
+    "ConvexLinUCB",
+    "Env",
+    "Fit",
+    "IndexPolicy",
+    "LinUCB",
+    "LinUCBOGD",
+    "Policy",
+    "Round",
+    "Spec",
+    "Trajectory",
+    "Uniform",
+    "__version__",
+    "datasets",
+    "envs",
+    "experiments",
+    "fit",
+    "losses",
+    "plot_regret",
+    "projections",
+    "risk",
+    "rollout",
+    "simulate",
+    "summary",
+]

@@ -1,0 +1,3 @@
+from jaxbandit._cli import main
+
+main()

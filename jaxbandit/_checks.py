@@ -1,0 +1,93 @@
+"""Checks on users' arguments. Traced values pass, so that constructors work under `jit`."""
+
+from collections.abc import Callable, Collection
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def number(
+    name: str,
+    value: Any,
+    requirement: str = "finite",
+    holds: Callable[[Any], Any] = np.isfinite,
+) -> None:
+    """Require one finite number for which `holds` is true."""
+    if np.ndim(value) != 0:
+        raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
+    if is_traced(value):
+        return
+    if np.asarray(value).dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not (np.isfinite(value) and holds(value)):
+        raise ValueError(f"{name} must be {requirement}, got {value}")
+
+
+def positive(name: str, value: Any) -> None:
+    number(name, value, "positive and finite", lambda v: v > 0)
+
+
+def non_negative(name: str, value: Any) -> None:
+    number(name, value, "finite and at least 0", lambda v: v >= 0)
+
+
+def open_unit_interval(name: str, value: Any) -> None:
+    number(name, value, "strictly between 0 and 1", lambda v: 0 < v < 1)
+
+
+def integer(name: str, value: Any, minimum: int | None = None) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if minimum is not None and int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+
+
+def one_of(name: str, value: Any, options: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+
+
+def instance(name: str, value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"{name} must be an instance of {kind.__name__}, such as {example}, got {value!r}"
+        )
+
+
+def entries(name: str, array: Any, requirement: str, holds: Callable[[Any], Any]) -> None:
+    """Require `holds` of every entry, and point to the first that fails."""
+    if is_traced(array):
+        return
+    array = np.asarray(array)
+    failures = np.argwhere(~np.atleast_1d(holds(array)))
+    if len(failures):
+        first = np.atleast_1d(array)[tuple(failures[0])]
+        raise ValueError(f"{name} must be {requirement}, got {first} at {failures[0].tolist()}")
+
+
+def finite(name: str, array: Any) -> None:
+    entries(name, array, "finite (no NaN or infinity)", np.isfinite)
+
+
+def array(name: str, value: Any, **axes: int | None) -> None:
+    """Require a finite, non-empty array with these axes. A size of None is free."""
+    shape = np.shape(value)
+    if len(shape) != len(axes) or any(
+        size == 0 or wanted not in (None, size)
+        for size, wanted in zip(shape, axes.values(), strict=True)
+    ):
+        layout = ", ".join(axis if n is None else f"{axis}={n}" for axis, n in axes.items())
+        raise ValueError(f"{name} must be a non-empty array of shape ({layout}), got {shape}")
+    finite(name, value)
+
+
+def interval(name: str, bounds: Any) -> None:
+    array(name, bounds, ends=2)
+    if not is_traced(bounds) and not bounds[0] < bounds[1]:
+        raise ValueError(f"{name} must be (low, high) with low < high, got {bounds}")

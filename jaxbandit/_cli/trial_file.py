@@ -1,0 +1,134 @@
+"""Reading a user's table of observations. What is ambiguous is refused, with the flag to set."""
+
+import argparse
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_MISSING_LABELS = ("", "NA", "N/A", "#N/A", "*")
+_MISSING_NUMBERS = (*_MISSING_LABELS, "NAN", "NULL", ".")
+_LAYOUT_HINT = "Name the separator with --sep, or pass over title lines with --skip-rows."
+
+
+class Observations(NamedTuple):
+    frame: pd.DataFrame  # With the columns "arm" and "reward".
+    dropped: list[int]  # Rows that lack one of them, counted as a spreadsheet does.
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a CSV or TSV file, with one observation a row")
+    parser.add_argument("--arm", required=True, metavar="COLUMN", help="the treatment")
+    parser.add_argument("--reward", required=True, metavar="COLUMN", help="higher is better")
+    parser.add_argument(
+        "--sep", help=r"the separator, such as ';' or '\t' (default: as the header)"
+    )
+    parser.add_argument("--decimal", choices=".,", default=".", metavar="MARK", help="'.' or ','")
+    parser.add_argument(
+        "--skip-rows", type=int, default=0, metavar="N", help="lines above the header"
+    )
+    parser.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 (default: UTF-8)")
+
+
+def read_observations(args: argparse.Namespace) -> Observations:
+    cells = _read_cells(args)
+    cells = cells[(cells != "").any(axis=1)]
+    if len(cells) < 2:
+        raise ValueError(f"{args.file} has no rows below its header")
+    header, body = cells.iloc[0], cells.iloc[1:]
+    columns = _find(header, args.arm, "--arm"), _find(header, args.reward, "--reward")
+    if columns[0] == columns[1]:
+        raise ValueError("--arm and --reward name the same column")
+    frame = pd.DataFrame(
+        {
+            "arm": _labels(body[columns[0]], args.decimal),
+            "reward": _rewards(body[columns[1]], args.reward, args.decimal),
+        }
+    )
+    complete = frame.notna().all(axis=1)
+    if not complete.any():
+        raise ValueError(f"no row has both {args.arm!r} and {args.reward!r}")
+    return Observations(frame[complete], frame.index[~complete].tolist())
+
+
+def _read_cells(args: argparse.Namespace) -> pd.DataFrame:
+    """Every cell as text, indexed by row number. A row longer than the header is an error."""
+    try:
+        cells = pd.read_csv(
+            args.file,
+            sep="\t" if args.sep == r"\t" else args.sep,
+            engine="python",
+            header=None,
+            dtype=str,
+            na_filter=False,
+            skiprows=args.skip_rows,
+            skip_blank_lines=False,
+            encoding=args.encoding,
+        )
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"{args.file} is not {args.encoding.removesuffix('-sig')} text. Save it as CSV in "
+            "UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16"
+        ) from error
+    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
+        raise ValueError(f"cannot read {args.file} as a table: {error}. {_LAYOUT_HINT}") from error
+    cells.index += args.skip_rows + 1
+    return cells.fillna("").apply(lambda column: column.str.strip())
+
+
+def _find(header: pd.Series, name: str, flag: str) -> int:
+    """The column of that name, or failing that, of that name but for case and spaces."""
+
+    def loosely(text: str) -> str:
+        return "".join(text.casefold().replace("_", " ").split())
+
+    matches = header.index[header == name]
+    if len(matches) == 0:
+        matches = header.index[header.map(loosely) == loosely(name)]
+    if len(matches) > 1:
+        raise ValueError(f"{flag}: {len(matches)} columns are called {name!r}; rename all but one")
+    if len(matches) == 0:
+        raise ValueError(
+            f"{flag}: there is no column {name!r} among {header.tolist()}. "
+            f"If those are not the columns: {_LAYOUT_HINT}"
+        )
+    return matches[0]
+
+
+def _as_numbers(text: pd.Series, decimal: str) -> pd.Series:
+    # Swapping the marks makes the other one unreadable, where it might be a thousands separator.
+    marks = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
+    return pd.to_numeric(text.str.translate(marks), errors="coerce")
+
+
+def _labels(text: pd.Series, decimal: str) -> pd.Series:
+    """Labels as written, in numeric order if they are all numbers."""
+    text = text.mask(text.str.upper().isin(_MISSING_LABELS))
+    labels = pd.Series(text.dropna().unique(), dtype=str)
+    numbers = _as_numbers(labels, decimal)
+    numeric = numbers.notna().all()
+    meanings = numbers if numeric else labels.str.casefold()
+    twins = labels[meanings.duplicated(keep=False)]
+    if len(twins):
+        raise ValueError(
+            f"--arm: {twins.tolist()} look like spellings of the same arms. Write each arm one "
+            "way, or rename those that differ"
+        )
+    return text.astype(pd.CategoricalDtype(labels[meanings.sort_values().index]))
+
+
+def _rewards(text: pd.Series, name: str, decimal: str) -> pd.Series:
+    numbers = _as_numbers(text, decimal).astype(float)
+    unreadable = text[~np.isfinite(numbers) & ~text.str.upper().isin(_MISSING_NUMBERS)]
+    if len(unreadable):
+        value, other = unreadable.iloc[0], "," if decimal == "." else "."
+        hint = "Write a plain number, or NA if it is missing."
+        if other in value:
+            hint = f"If {other!r} is the decimal mark, pass --decimal {other!r}; else remove it."
+        raise ValueError(
+            f"row {unreadable.index[0]} of column {name!r} holds {value!r}, which is not a "
+            f"finite number. {hint}"
+        )
+    return numbers

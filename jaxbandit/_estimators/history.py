@@ -1,0 +1,75 @@
+"""Every sample so far, in a buffer as long as the horizon."""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxbandit import _faults
+from jaxbandit._estimators.base import Sample
+from jaxbandit._pytrees import put
+from jaxbandit._solvers.objective import Expansion, expand
+from jaxbandit._spec import Spec
+from jaxbandit.losses import Loss
+
+_TILE = 256
+
+
+class History(eqx.Module):
+    x: Float[Array, "d capacity"]
+    y: Float[Array, " capacity"]
+    arm: Int[Array, " capacity"]  # −1 where there is no sample yet.
+    count: Int[Array, ""]
+    tile: int = eqx.field(static=True)
+
+    @classmethod
+    def start(cls, spec: Spec) -> Self:
+        tile = spec.horizon if spec.lockstep else min(spec.horizon, _TILE)
+        capacity = -(-spec.horizon // tile) * tile
+        x = jnp.zeros((spec.dim, capacity), spec.dtype)
+        return cls(x, x[0], jnp.full(capacity, -1, jnp.int32), jnp.int32(0), tile)
+
+    def add(self, loss: Loss, sample: Sample) -> Self:
+        x = lax.dynamic_update_index_in_dim(self.x, sample.x, self.count, axis=1)
+        y, arm = put((self.y, self.arm), self.count, (sample.y, sample.arm))
+        return type(self)(x, y, arm, self.count + 1, self.tile)
+
+    def members(self, block: Array | None) -> Bool[Array, " capacity"]:
+        return _members(self.arm, block)
+
+    def expand(
+        self, loss: Loss, block: Array | None, theta: Array, skip: Array | None = None
+    ) -> Expansion:
+        """Expand the loss of a block's samples, tile by tile, passing over the empty tiles."""
+
+        def expand_tile(first: Array | int) -> Expansion:
+            def window(buffer: Array) -> Array:
+                return lax.dynamic_slice_in_dim(buffer, first, self.tile, axis=-1)
+
+            used = _members(window(self.arm), block)
+            if skip is not None:
+                used &= ~window(skip)
+            return expand(loss, theta, window(self.x), window(self.y), used.astype(theta.dtype))
+
+        tiles = len(self.y) // self.tile
+        if tiles == 1:
+            return expand_tile(0)
+
+        # A fixed trip count, unlike a `while_loop`, can be differentiated in reverse.
+        def add_tile(index: Array, total: Expansion) -> Expansion:
+            first = index * self.tile
+            return lax.cond(
+                first < self.count, lambda: total.plus(expand_tile(first)), lambda: total
+            )
+
+        nothing = Expansion.zero(theta)
+        return lax.fori_loop(0, tiles, add_tile, nothing)
+
+    def faults(self) -> dict[str, Array]:
+        return {_faults.HISTORY_FULL: self.count > len(self.y)}
+
+
+def _members(arm: Array, block: Array | None) -> Array:
+    return arm >= 0 if block is None else arm == block

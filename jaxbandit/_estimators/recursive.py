@@ -1,0 +1,45 @@
+"""One Newton step a sample. For the mean loss that is ridge regression, exactly."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._estimators.base import Estimator, LocalMetric, Sample
+from jaxbandit._linalg import Metric
+from jaxbandit._pytrees import put, repeat, take
+from jaxbandit._solvers.erm import Problem
+from jaxbandit._spec import Spec
+from jaxbandit._summation import Sum
+from jaxbandit.losses import Loss
+
+
+def newton_step(loss: Loss, sample: Sample, theta: Sum, hessian: Metric) -> tuple[Sum, Metric]:
+    """Add the sample's curvature to the Hessian, and step on its gradient, in O(d²)."""
+    xi = sample.prediction(theta.value)
+    hessian = sample.added_to(hessian, loss.curvature(sample.y, xi))
+    step = -loss.slope(sample.y, xi) * take(hessian, sample.block).solve(sample.x)
+    return put(theta, sample.block, take(theta, sample.block).plus(step)), hessian
+
+
+class Recursive(Estimator):
+    steps: Sum
+    hessian: Metric
+
+    @classmethod
+    def start(cls, problem: Problem, spec: Spec, blocks: int | None) -> Self:
+        origin = Sum.of(jnp.zeros(spec.dim, spec.dtype))
+        return repeat(cls(origin, Metric.empty(spec.dim, problem.reg, spec.dtype)), blocks)
+
+    @property
+    def theta(self) -> Array:
+        return self.steps.value
+
+    def update(self, problem: Problem, sample: Sample) -> Self:
+        return type(self)(*newton_step(problem.loss, sample, self.steps, self.hessian))
+
+    def local_metric(
+        self, loss: Loss, sample: Sample, before: LocalMetric, projected: Array | None
+    ) -> Metric:
+        theta = self.theta if projected is None else projected
+        return sample.curvature_added_to(before.metric, loss, theta)

@@ -1,0 +1,159 @@
+"""The exact expectile fit without a pass over the history in every round.
+
+A sample's expectile loss is one quadratic for as long as its residual keeps its sign. Fix an
+anchor θ₀ and a matrix A, and call |y − ⟨θ₀, x⟩| / ‖x‖_{A⁻¹} the sample's margin. By
+Cauchy-Schwarz, its residual keeps its sign while ‖θ − θ₀‖_A is at most that margin.
+
+So the samples with a margin of `radius` or more are folded into one quadratic, and only the few
+others are kept. Within `radius` of the anchor this model *is* the objective. If its minimiser
+lies there, it is a local minimiser of a convex function, hence the exact fit. If not, we solve
+on the whole history and anchor there.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxbandit._estimators.base import Sample
+from jaxbandit._estimators.history import History
+from jaxbandit._linalg import Metric, matmul
+from jaxbandit._pytrees import Real, rarely
+from jaxbandit._solvers.erm import Problem, with_derivatives_of
+from jaxbandit._solvers.objective import Expansion, Solution, expand, tolerance
+from jaxbandit._spec import Spec
+from jaxbandit._summation import Sum
+from jaxbandit.losses import Loss
+
+
+def capacity(spec: Spec) -> int:
+    """A round costs O(capacity), and an O(horizon) rebuild comes every (capacity/d)² or so."""
+    balanced = 2.0 * spec.dim ** (2 / 3) * spec.horizon ** (1 / 3)
+    return 16 * max(2, round(balanced / 16))
+
+
+def pays_off(spec: Spec) -> bool:
+    # Among thousands of runs in lockstep, some run needs a rebuild in every round.
+    return not spec.lockstep and 2 * capacity(spec) <= spec.horizon
+
+
+class WorkingSet(NamedTuple):
+    x: Float[Array, "d capacity"]
+    y: Float[Array, " capacity"]
+    size: Int[Array, ""]
+    anchor: Float[Array, " d"]
+    norm: Float[Array, "d d"]  # A
+    dual_norm: Metric
+    radius: Float[Array, ""]
+    # The expansion of the folded samples, at the anchor.
+    gradient: Sum
+    hessian: Sum
+    tolerance: Float[Array, " d"]
+
+    @classmethod
+    def start(cls, problem: Problem, spec: Spec) -> "WorkingSet":
+        x = jnp.zeros((spec.dim, capacity(spec)), spec.dtype)
+        origin = x[:, 0]
+        nothing = Expansion.zero(origin)
+        anchor = _anchor(origin, nothing.hessian, lax.stop_gradient(problem.reg))
+        unbounded = jnp.array(jnp.inf, spec.dtype)
+        return cls(x, x[0], jnp.int32(0), *anchor, unbounded, *_folded(nothing))
+
+    def admit(self, loss: Loss, sample: Sample) -> "WorkingSet":
+        """Keep the sample if it is near and there is room. Otherwise fold it."""
+        x, y = sample.x[:, None], sample.y[None]
+        margin = _margins(self.anchor, self.dual_norm, x, y)[0]
+        kept = (margin < self.radius) & (self.size < len(self.y))
+        slot = kept & (jnp.arange(len(self.y)) == self.size)
+        folded = expand(loss, self.anchor, x, y, (~kept).astype(y.dtype)[None])
+        return self._replace(
+            x=jnp.where(slot, x, self.x),
+            y=jnp.where(slot, y, self.y),
+            size=self.size + kept,
+            radius=jnp.where(kept, self.radius, jnp.minimum(self.radius, margin)),
+            gradient=self.gradient.plus(folded.gradient),
+            hessian=self.hessian.plus(folded.hessian),
+            tolerance=self.tolerance + folded.tolerance,
+        )
+
+    def expand(self, loss: Loss, theta: Array) -> Expansion:
+        gradient, hessian, shift = self.gradient.value, self.hessian.value, theta - self.anchor
+        bend = matmul(hessian, shift)
+        rounding = tolerance(bend, matmul(jnp.abs(hessian), jnp.abs(theta)))
+        value = jnp.sum((gradient + bend / 2) * shift)
+        folded = Expansion(value, gradient + bend, hessian, self.tolerance + rounding)
+        kept = (jnp.arange(len(self.y)) < self.size).astype(theta.dtype)
+        return folded.plus(expand(loss, theta, self.x, self.y, kept))
+
+    def certifies(self, theta: Array) -> Bool[Array, ""]:
+        shift = theta - self.anchor
+        return jnp.sum(shift * matmul(self.norm, shift)) <= self.radius**2
+
+
+def refit(
+    problem: Problem, history: History, working_set: WorkingSet, sample: Sample, start: Array
+) -> tuple[Solution, WorkingSet]:
+    """Solve for the sample's block. `history` holds the sample; `working_set` does not yet."""
+    solution, working_set = _refit(
+        *lax.stop_gradient((problem, history, working_set, sample, start))
+    )
+    generic = problem.minimise(partial(history.expand, problem.loss, sample.block), solution.theta)
+    theta, hessian = with_derivatives_of(generic[:2], solution[:2])
+    return solution._replace(theta=theta, hessian=hessian), working_set
+
+
+def _refit(
+    problem: Problem, history: History, working_set: WorkingSet, sample: Sample, start: Array
+) -> tuple[Solution, WorkingSet]:
+    def from_history(failed: tuple[Solution, WorkingSet]) -> tuple[Solution, WorkingSet]:
+        objective = partial(history.expand, problem.loss, sample.block)
+        solution = problem.solve(objective, failed[0].theta)
+        return solution, _rebuild(problem, history, sample.block, solution, len(working_set.y))
+
+    working_set = working_set.admit(problem.loss, sample)
+    solution = problem.solve(partial(working_set.expand, problem.loss), start)
+    return rarely(~working_set.certifies(solution.theta), from_history, (solution, working_set))
+
+
+def _rebuild(
+    problem: Problem, history: History, block: Array | None, solution: Solution, capacity: int
+) -> WorkingSet:
+    anchor, norm, dual_norm = _anchor(solution.theta, solution.hessian, problem.reg)
+    margins = _margins(anchor, dual_norm, history.x, history.y)
+    margins = jnp.where(history.members(block), margins, jnp.inf)
+    radius = _widest_radius(margins, 3 * capacity // 4)  # The rest is room for new samples.
+    near = margins < radius
+    ranks = jnp.cumsum(near, dtype=jnp.int32)
+    slots = jnp.searchsorted(ranks, jnp.arange(1, capacity + 1, dtype=jnp.int32))
+    x, y = (jnp.take(buffer, slots, axis=-1, mode="clip") for buffer in (history.x, history.y))
+    folded = history.expand(problem.loss, block, anchor, skip=near)
+    return WorkingSet(x, y, ranks[-1], anchor, norm, dual_norm, radius, *_folded(folded))
+
+
+def _anchor(theta: Array, hessian: Array, reg: Real) -> tuple[Array, Array, Metric]:
+    return theta, hessian + reg * jnp.eye(len(theta), dtype=theta.dtype), Metric.of(hessian, reg)
+
+
+def _folded(expansion: Expansion) -> tuple[Sum, Sum, Array]:
+    return Sum.of(expansion.gradient), Sum.of(expansion.hessian), expansion.tolerance
+
+
+def _margins(anchor: Array, dual_norm: Metric, x: Array, y: Array) -> Array:
+    widths = dual_norm.widths(x.T)
+    return jnp.where(widths > 0, jnp.abs(y - matmul(anchor, x)) / widths, jnp.inf)
+
+
+def _widest_radius(margins: Array, room: int) -> Array:
+    """To within 3%, the largest radius with at most `room` margins below it, found unsorted."""
+
+    def refine(step: Array, search: tuple[Array, Array]) -> tuple[Array, Array]:
+        exponent, best = search
+        radius = jnp.exp2(exponent)
+        fits = jnp.sum(margins < radius, dtype=jnp.int32) <= room
+        stride = jnp.exp2(5 - step.astype(exponent.dtype))
+        return exponent + jnp.where(fits, stride, -stride), jnp.where(fits, radius, best)
+
+    zero = jnp.zeros((), margins.dtype)
+    return lax.fori_loop(0, 12, refine, (zero, zero))[1]

@@ -1,0 +1,34 @@
+"""Compiling a whole trajectory into one CPU kernel. All use of experimental XLA features is here.
+
+XLA normally runs a loop as a sequence of small kernels, and launching them costs several times
+more than the arithmetic of a small bandit.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_UNSUPPORTED = re.compile(r"\b(?:stablehlo|chlo)\.(custom_call|scatter|sort|fft|top_k)\b")
+# A kernel cannot call out, so keep XLA from handing reductions to a library.
+_OPTIONS: Any = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+class UnsupportedError(Exception):
+    """The function cannot be one kernel."""
+
+
+def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> jax.stages.Compiled:
+    def marked(*args: Any) -> Any:
+        from jax.experimental.xla_metadata import set_xla_metadata
+
+        return set_xla_metadata(jax.jit(fn)(*args), xla_cpu_small_call="true", inlineable="false")
+
+    try:
+        lowered = jax.jit(marked).lower(*args)
+        if found := _UNSUPPORTED.search(lowered.as_text()):
+            raise UnsupportedError(found[1])
+        return lowered.compile(_OPTIONS)
+    except (ImportError, jax.errors.JaxRuntimeError) as error:
+        raise UnsupportedError from error

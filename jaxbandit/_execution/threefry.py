@@ -1,0 +1,59 @@
+"""JAX's default random numbers, bit for bit, but several times faster on a CPU.
+
+On a CPU, JAX computes the Threefry hash in a loop, which keeps XLA from fusing and vectorising
+it. This is the same hash written out (Salmon, Moraes, Dror and Shaw, 2011).
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.random import define_prng_impl
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY = 0x1BD11BDA
+
+
+def unrolled(key: Array) -> Array:
+    """A key that gives the same draws as `key`, a Threefry key."""
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_implementation())
+
+
+@functools.cache
+def _implementation() -> Any:
+    return define_prng_impl(
+        key_shape=(2,),
+        seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
+        split=lambda key, shape: jnp.stack(_hash(key, _counters(shape)), axis=-1),
+        fold_in=lambda key, data: jnp.stack(_hash(key, jnp.asarray(data, jnp.uint32))),
+        random_bits=_random_bits,
+        name="unrolled_threefry2x32",
+        tag="ufry",
+    )
+
+
+def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    high, low = _hash(key, _counters(shape))
+    if width == 64:
+        return high.astype(jnp.uint64) << 32 | low.astype(jnp.uint64)
+    return (high ^ low).astype(f"uint{width}")
+
+
+def _counters(shape: tuple[int, ...]) -> Array:
+    return lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
+@jax.jit
+def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
+    schedule = key[0], key[1], key[0] ^ key[1] ^ np.uint32(_PARITY)
+    a, b = schedule[0], counter + schedule[1]
+    for group in range(1, 6):
+        for bits in _ROTATIONS[(group - 1) % 2]:
+            a = a + b
+            b = a ^ (b << np.uint32(bits) | b >> np.uint32(32 - bits))
+        a, b = a + schedule[group % 3], b + (schedule[(group + 1) % 3] + np.uint32(group))
+    return a, b

@@ -1,0 +1,95 @@
+"""The interface of a policy, and the rules of choice that policies share."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxbandit._spec import Spec
+
+_TIE_MARGIN = 16
+
+
+class Choice(NamedTuple):
+    """An arm, its log-probability (NaN where intractable), and whether the choice was sound."""
+
+    arm: Int[Array, ""]
+    log_prob: Float[Array, ""]
+    ok: Bool[Array, ""]
+
+
+class Policy(eqx.Module):
+    """A learner, written for one run. It holds settings only; its methods pass the state along."""
+
+    @abc.abstractmethod
+    def start(self, spec: Spec) -> Any:
+        """The state before the first round: any pytree of arrays."""
+
+    @abc.abstractmethod
+    def choose(
+        self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
+    ) -> Choice:
+        """Pick one of the arms that `mask` allows."""
+
+    def commit(self, state: Any, features: Float[Array, "K d"], choice: Choice) -> Any:
+        """Note a choice whose reward is still to come."""
+        return state
+
+    @abc.abstractmethod
+    def learn(
+        self, state: Any, features: Float[Array, "K d"], choice: Choice, reward: Float[Array, ""]
+    ) -> Any:
+        """Take in the reward of a choice, with the features that it was made on."""
+
+    def faults(self, state: Any) -> dict[str, Bool[Array, ""]]:
+        """Named flags that are true when the state cannot be trusted. `simulate` warns of them."""
+        return {}
+
+
+class IndexPolicy(Policy):
+    """A policy that plays the arm with the highest score, and breaks ties at random."""
+
+    @abc.abstractmethod
+    def scores(self, state: Any, features: Float[Array, "K d"]) -> Float[Array, " K"]:
+        """A finite score for every arm."""
+
+    def candidates(self, state: Any, mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
+        """The available arms that may be played now. A warm-up narrows them to one."""
+        return mask
+
+    def choose(
+        self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
+    ) -> Choice:
+        scores, mask = checked_scores(self, state, features, mask)
+        finite = jnp.isfinite(scores)
+        ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
+        # Without a margin, rounding would decide between arms whose scores are equal in theory.
+        scale = jnp.max(jnp.where(mask & finite, jnp.abs(scores), 0))
+        margin = _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale
+        choice = choose_uniformly(key, mask & (ranked >= jnp.max(ranked) - margin))
+        return choice._replace(ok=choice.ok & jnp.all(finite | ~mask))
+
+
+def checked_scores(
+    policy: IndexPolicy, state: Any, features: Array, mask: Array
+) -> tuple[Float[Array, " K"], Bool[Array, " K"]]:
+    """The policy's scores, and the arms that they decide between."""
+    scores, mask = policy.scores(state, features), jnp.asarray(mask, bool)
+    if not jnp.shape(scores) == mask.shape == (len(features),):
+        raise ValueError(
+            f"scores and mask must have one entry for each of the {len(features)} arms, "
+            f"got shapes {jnp.shape(scores)} and {mask.shape}"
+        )
+    return jnp.asarray(scores, jnp.result_type(scores, 0.0)), policy.candidates(state, mask)
+
+
+def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:
+    ranks = jnp.cumsum(jnp.asarray(mask, bool), dtype=jnp.int32)
+    count = ranks[-1]
+    # float32 in any mode, so that x64 does not change the draw.
+    rank = (jax.random.uniform(key, dtype=jnp.float32) * count).astype(jnp.int32)
+    arm = jnp.sum(ranks <= jnp.minimum(rank, count - 1), dtype=jnp.int32)
+    return Choice(arm, -jnp.log(count.astype(float)), count > 0)

@@ -1,0 +1,84 @@
+"""What the optimistic linear policies share: a score is an estimate plus a bonus."""
+
+import abc
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxbandit import _checks
+from jaxbandit._estimators.base import Sample
+from jaxbandit._linalg import Metric
+from jaxbandit._policies.base import Choice, IndexPolicy
+from jaxbandit._policies.pulls import Pulls
+from jaxbandit._pytrees import Real, repeat, setting, take
+from jaxbandit._spec import Spec
+
+
+class LinearState(NamedTuple):
+    """`theta` is the estimate in play, of shape (d,), or (K, d) with `per_arm`.
+
+    `metric` is the matrix A of the confidence ellipsoid: see its `widths` and `information_gain`.
+    """
+
+    theta: Float[Array, "*blocks d"]
+    metric: Metric
+    pulls: Pulls
+    estimator: Any
+
+
+class LinearPolicy(IndexPolicy):
+    _: KW_ONLY
+    reg: Real = setting(default=1.0)
+    sigma: Real = setting(default=1.0)
+    delta: Real = setting(default=0.05)
+    theta_bound: Real = setting(default=1.0)
+    warmup: int = eqx.field(default=0, static=True)
+    per_arm: bool = eqx.field(default=False, static=True)
+
+    def __check_init__(self) -> None:
+        _checks.positive("reg", self.reg)
+        _checks.non_negative("sigma", self.sigma)
+        _checks.open_unit_interval("delta", self.delta)
+        _checks.non_negative("theta_bound", self.theta_bound)
+        _checks.integer("warmup", self.warmup, minimum=0)
+
+    @abc.abstractmethod
+    def radius(self, state: LinearState) -> Float[Array, ""]:
+        """The radius of the confidence ellipsoid, in the norm of `state.metric`."""
+
+    def scores(self, state: LinearState, features: Float[Array, "K d"]) -> Float[Array, " K"]:
+        shape = (len(state.pulls.chosen), state.theta.shape[-1])
+        if jnp.shape(features) != shape:
+            raise ValueError(f"features must have shape {shape}, got {jnp.shape(features)}")
+        features = jnp.asarray(features, state.theta.dtype)
+        estimates = jnp.sum(features * jnp.atleast_2d(state.theta), axis=-1)
+        return estimates + self._bonus(state, features)
+
+    def candidates(self, state: LinearState, mask: Array) -> Array:
+        return state.pulls.warm_up(self.warmup, mask)
+
+    def commit(self, state: LinearState, features: Array, choice: Choice) -> LinearState:
+        return state._replace(pulls=state.pulls.commit(choice.arm))
+
+    def _bonus(self, state: LinearState, features: Array) -> Array:
+        return self.radius(state) * state.metric.widths(features)
+
+    def _ellipsoid_radius(self, noise: Real, ridge: Real, information_gain: Real) -> Array:
+        """noise √(2 log(1/δ) + log det A − d log λ) + √λ S, for a matrix A with ridge λ."""
+        spread = jnp.sqrt(information_gain - 2 * jnp.log(self.delta))
+        return noise * spread + jnp.sqrt(ridge) * self.theta_bound
+
+    def _blocks(self, spec: Spec) -> int | None:
+        return spec.arms if self.per_arm else None
+
+    def _first_state(self, spec: Spec, theta: Array, ridge: Real, estimator: Any) -> LinearState:
+        metric = repeat(Metric.empty(spec.dim, ridge, spec.dtype), self._blocks(spec))
+        return LinearState(theta, metric, Pulls.start(spec.arms), estimator)
+
+    def _sample(self, state: LinearState, features: Array, choice: Choice, reward: Array) -> Sample:
+        arm, dtype = jnp.asarray(choice.arm, jnp.int32), state.theta.dtype
+        x = take(jnp.asarray(features, dtype), arm)
+        return Sample(x, jnp.asarray(reward, dtype), arm, arm if self.per_arm else None)

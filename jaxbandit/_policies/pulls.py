@@ -1,0 +1,33 @@
+"""Counting how often each arm was chosen, and the warm-up that evens the counts out."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+
+class Pulls(NamedTuple):
+    chosen: Int[Array, " K"]
+    learnt: Int[Array, " K"]
+
+    @classmethod
+    def start(cls, arms: int) -> "Pulls":
+        return cls(jnp.zeros(arms, jnp.int32), jnp.zeros(arms, jnp.int32))
+
+    def commit(self, arm: Array) -> "Pulls":
+        return self._replace(chosen=self.chosen + self._only(arm))
+
+    def learn(self, arm: Array) -> "Pulls":
+        learnt = self.learnt + self._only(arm)
+        # A caller with immediate rewards may skip `commit`.
+        return Pulls(jnp.maximum(self.chosen, learnt), learnt)
+
+    def warm_up(self, rounds: int, mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
+        """Narrow the mask to its least chosen arm, if that was chosen under `rounds` times."""
+        if rounds == 0:
+            return mask
+        counts = jnp.where(mask, self.chosen, rounds)
+        return jnp.where(jnp.min(counts) < rounds, self._only(jnp.argmin(counts)), mask)
+
+    def _only(self, arm: Array) -> Bool[Array, " K"]:
+        return jnp.arange(len(self.chosen)) == arm

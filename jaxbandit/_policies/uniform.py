@@ -1,0 +1,19 @@
+"""The baseline that never learns."""
+
+from jax import Array
+
+from jaxbandit._policies.base import Choice, Policy, choose_uniformly
+from jaxbandit._spec import Spec
+
+
+class Uniform(Policy):
+    """Plays each available arm with equal probability."""
+
+    def start(self, spec: Spec) -> None:
+        return None
+
+    def choose(self, state: None, key: Array, features: Array, mask: Array) -> Choice:
+        return choose_uniformly(key, mask)
+
+    def learn(self, state: None, features: Array, choice: Choice, reward: Array) -> None:
+        return None

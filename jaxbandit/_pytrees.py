@@ -1,0 +1,101 @@
+"""Turning users' arguments into pytrees that plain `jax.jit` accepts, and working on pytrees."""
+
+from collections.abc import Callable
+from numbers import Real as RealNumber
+from typing import Any, TypeAlias, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+T = TypeVar("T")
+Real: TypeAlias = float | jax.Array
+"""A hyper-parameter: a number when it is given, a tracer under a transformation."""
+
+
+@jax.tree_util.register_static
+class _Name(str):
+    """A string that is part of a pytree's structure, not a leaf."""
+
+
+def as_setting(value: Any) -> Any:
+    """Make numbers floating leaves, and names and plain functions static."""
+    if isinstance(value, str):
+        return _Name(value)
+    if callable(value):
+        is_leaf = jax.tree_util.all_leaves([value])
+        return jax.tree_util.Partial(value) if is_leaf else value
+    if isinstance(value, RealNumber):
+        return float(value)
+    if value is None or isinstance(value, eqx.Module):
+        return value
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value, float)
+    return np.array(value, float)
+
+
+def setting(**kwargs: Any) -> Any:
+    """A field whose numbers can change, and be differentiated, without recompiling."""
+    return eqx.field(converter=as_setting, **kwargs)
+
+
+def float_dtype() -> np.dtype:
+    """float32, or float64 when JAX's x64 mode is on."""
+    return jnp.result_type(float)
+
+
+def cast_floats(tree: T, asarray: Callable[..., Any] = jnp.asarray) -> T:
+    """Give every floating leaf the working dtype, so that scan carries keep theirs."""
+
+    def cast(leaf: Any) -> jax.Array:
+        floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return asarray(leaf, float_dtype() if floating else jnp.result_type(leaf))
+
+    return jax.tree.map(cast, tree)
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def take(tree: T, index: jax.Array | None) -> T:
+    """Row `index` of every leaf, or the whole tree if there is no index."""
+    if index is None:
+        return tree
+    return jax.tree.map(
+        lambda leaf: lax.dynamic_index_in_dim(
+            leaf, index, keepdims=False, allow_negative_indices=False
+        ),
+        tree,
+    )
+
+
+def put(tree: T, index: jax.Array | None, row: T) -> T:
+    """The inverse of `take`. Unlike `.at[].set` it is no scatter, which one kernel cannot hold."""
+    if index is None:
+        return row
+    return jax.tree.map(
+        lambda leaf, new: lax.dynamic_update_index_in_dim(
+            leaf, jnp.asarray(new, leaf.dtype), index, 0, allow_negative_indices=False
+        ),
+        tree,
+        row,
+    )
+
+
+def repeat(tree: T, rows: int | None) -> T:
+    """Stack `rows` copies of every leaf, or leave the tree as it is if `rows` is None."""
+    if rows is None:
+        return tree
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *jnp.shape(leaf))), tree)
+
+
+def rarely(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
+    """`repair(value)` if `needed`, else `value`. Not differentiable in reverse.
+
+    Under `vmap` a `cond` always runs both branches, but this loop is skipped if no run needs it.
+    """
+    done = jnp.array(False)
+    return lax.while_loop(lambda s: s[0], lambda s: (done, repair(s[1])), (needed, value))[1]

@@ -1,0 +1,74 @@
+"""The regret at one round, as a table."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import stdtrit
+
+from jaxbandit import _checks
+
+
+def summary(
+    results: xr.Dataset,
+    *,
+    t: int | None = None,
+    baseline: str | None = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """Summarise the regret over runs, with a row for each policy.
+
+    The columns are the quartiles (`q25`, `median`, `q75`); the `mean`, with its Student interval
+    (`mean_low`, `mean_high`); and, given several policies, the mean difference from the baseline
+    in the same run (`diff`, `diff_low`, `diff_high`).
+
+    Args:
+        t: The round. By default, the last.
+        baseline: The policy to compare with. By default, the first.
+        confidence: The level of the intervals.
+    """
+    _checks.open_unit_interval("confidence", confidence)
+    regret = regret_at(results, t)
+    policies = regret["policy"].values.tolist()
+    if baseline is not None and baseline not in policies:
+        raise ValueError(f"baseline must be one of {policies}, got {baseline!r}")
+
+    columns = {
+        name: regret.quantile(level, "run", skipna=False).drop_vars("quantile")
+        for name, level in (("q25", 0.25), ("median", 0.5), ("q75", 0.75))
+    }
+    columns |= mean_with_interval("mean", regret, confidence)
+    if len(policies) > 1:
+        reference = regret.sel(policy=policies[0] if baseline is None else baseline, drop=True)
+        columns |= mean_with_interval("diff", regret - reference, confidence)
+    order = [dim for dim in regret.dims if dim != "run"]
+    return xr.Dataset(columns).to_dataframe(order)[list(columns)]
+
+
+def regret_of(results: xr.Dataset) -> xr.DataArray:
+    """The regret, with its policy dimension even after `results.sel(policy=name)`."""
+    if not isinstance(results, xr.Dataset) or "regret" not in results or "run" not in results.dims:
+        raise TypeError("results must be a dataset from `simulate`, with a regret for each run")
+    regret = results["regret"]
+    return regret if "policy" in regret.dims else regret.expand_dims("policy")
+
+
+def regret_at(results: xr.Dataset, t: int | None = None) -> xr.DataArray:
+    regret = regret_of(results)
+    if "t" not in regret.dims:
+        regret = regret.expand_dims("t")
+    kept = regret["t"].values
+    if t is not None and t not in kept:
+        raise ValueError(
+            f"round {t} was not kept; the nearest is {kept[np.abs(kept - t).argmin()]}"
+        )
+    return regret.sel(t=kept[-1] if t is None else t, drop=True).astype(float)
+
+
+def mean_with_interval(
+    name: str, values: xr.DataArray, confidence: float
+) -> dict[str, xr.DataArray]:
+    runs = values.sizes["run"]
+    mean, margin = values.mean("run", skipna=False), np.nan
+    if runs > 1:
+        margin = stdtrit(runs - 1, (1 + confidence) / 2) * values.std("run", ddof=1) / runs**0.5
+    return {name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}

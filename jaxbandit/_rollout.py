@@ -1,0 +1,95 @@
+"""One trajectory, as a pure function."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxbandit._execution.strategy import default_devices, in_lockstep
+from jaxbandit._game import Game, Position, Record, round_key
+from jaxbandit._policies.base import Policy
+from jaxbandit._pytrees import cast_floats
+from jaxbandit.envs import Env
+
+
+class Trajectory(NamedTuple):
+    """The result of `rollout`.
+
+    Attributes:
+        regret: The cumulative regret after each round.
+        state: The policy's final state.
+        env_state: The environment's final state.
+        records: Whatever `record` named, for each round.
+        faults: For each kind of fault, the number of rounds that had it. All should be 0.
+    """
+
+    regret: Float[Array, " T"]
+    reward: Float[Array, " T"]
+    action: Int[Array, " T"]
+    state: Any
+    env_state: Any
+    records: dict[str, Array]
+    faults: dict[str, Array]
+
+
+def rollout(
+    policy: Policy,
+    env: Env,
+    key: PRNGKeyArray,
+    horizon: int,
+    feedback_every: int = 1,
+    record: Record = (),
+) -> Trajectory:
+    """Play one run. This is a pure function, for `jit`, `vmap` and `grad`.
+
+    Run i of `simulate(..., seed=s)` has the key `jax.random.fold_in(jax.random.key(s), i)`.
+
+    Args:
+        horizon: The number of rounds. Static under `jit`, as the next two are.
+        feedback_every: This many choices are made before any of their rewards is learnt.
+        record: Names among "log_prob" and "features" (of the played action), or a dict of
+            functions `(policy_state, env_state) -> array`, which are called after each round.
+    """
+    game = Game.of(policy, env, horizon, feedback_every, record)
+    return _rollout(cast_floats(game), key, in_lockstep(default_devices()[0]))
+
+
+@jax.jit(static_argnames="lockstep")
+def _rollout(game: Game, key: Array, lockstep: bool) -> Trajectory:
+    names = tuple({"action", "reward", *game.names})
+    full = Game(game.policy, game.env, game.probes, names, game.horizon, game.feedback_every)
+    position, rounds_key = full.start(key, lockstep)
+    position, seen = _checkpointed_scan(
+        lambda position, t: full.play(round_key(rounds_key, t), position, t), position, game.horizon
+    )
+    records = {name: seen[name] for name in (*game.names, *game.probes)}
+    played = seen["regret"], seen["reward"], seen["action"]
+    return Trajectory(*played, position.policy, position.env, records, position.faults)
+
+
+def _checkpointed_scan(
+    step: Callable[[Position, Array], tuple[Position, Any]], position: Position, horizon: int
+) -> tuple[Position, Any]:
+    """A scan whose reverse pass keeps about 2√T positions, where a plain one keeps T.
+
+    That matters because the position of an exact policy holds its whole history.
+    """
+
+    def scan_block(position: Position, rounds: Array) -> tuple[Position, Any]:
+        return lax.scan(jax.checkpoint(step, prevent_cse=False), position, rounds)
+
+    # A size that divides the horizon leaves no remainder to compile.
+    root = math.isqrt(horizon)
+    size = next((n for n in range(root, root // 4, -1) if horizon % n == 0), root)
+    rounds, whole = jnp.arange(horizon, dtype=jnp.int32), horizon - horizon % size
+    blocks = rounds[:whole].reshape(-1, size)
+    position, seen = lax.scan(jax.checkpoint(scan_block, prevent_cse=False), position, blocks)
+    seen = jax.tree.map(lambda x: x.reshape(whole, *x.shape[2:]), seen)
+    if whole < horizon:
+        position, rest = scan_block(position, rounds[whole:])
+        seen = jax.tree.map(lambda *parts: jnp.concatenate(parts), seen, rest)
+    return position, seen

@@ -1,0 +1,1 @@
+"""Minimising an empirical risk: the objective, two solvers, and the functions that users call."""

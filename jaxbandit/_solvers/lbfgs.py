@@ -1,0 +1,65 @@
+"""L-BFGS from optax, with the stopping rule that Newton's method uses."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxbandit._pytrees import Real, select
+from jaxbandit._solvers.objective import Objective, Solution, stalled_error
+
+_MAX_ITERATIONS = 1000
+_PATIENCE = 10
+
+
+class _Search(NamedTuple):
+    theta: Array
+    optimizer_state: Any
+    best_theta: Array
+    best_error: Array
+    idle: Array  # Iterations since the value or the error last fell.
+    iterations: Array
+
+
+def lbfgs(objective: Objective, reg: Real, start: Array) -> Solution:
+    """Minimise `objective` + reg ‖θ‖²/2, using no Hessian before the solution's."""
+    optimizer = optax.lbfgs()
+
+    # The line search differentiates the value, whose gradient the expansion already holds.
+    @jax.custom_vjp
+    def value(theta: Array) -> Array:
+        return objective(theta).penalised(theta, reg).value
+
+    value.defvjp(
+        lambda theta: objective(theta).penalised(theta, reg)[:2],
+        lambda gradient, cotangent: (cotangent * gradient,),
+    )
+
+    def iterate(search: _Search) -> _Search:
+        here = objective(search.theta).penalised(search.theta, reg)
+        error = here.error()
+        step, optimizer_state = optimizer.update(
+            here.gradient,
+            search.optimizer_state,
+            search.theta,
+            value=here.value,
+            grad=here.gradient,
+            value_fn=value,
+        )
+        improved = error < search.best_error
+        descended = optax.tree.get(optimizer_state, "value") < here.value
+        best = select(improved, (search.theta, error), (search.best_theta, search.best_error))
+        idle = jnp.where(improved | descended, 0, search.idle + 1)
+        return _Search(search.theta + step, optimizer_state, *best, idle, search.iterations + 1)
+
+    def unfinished(search: _Search) -> Array:
+        hopeful = (search.idle < _PATIENCE) & jnp.all(jnp.isfinite(search.theta))
+        return (search.best_error > 1) & hopeful & (search.iterations < _MAX_ITERATIONS)
+
+    zero, unknown = jnp.int32(0), jnp.array(jnp.inf, start.dtype)
+    search = _Search(start, optimizer.init(start), start, unknown, zero, zero)
+    search = lax.while_loop(unfinished, iterate, search)
+    theta, converged = search.best_theta, search.best_error <= stalled_error(start.dtype)
+    return Solution(theta, objective(theta).hessian, converged, search.iterations - 1)

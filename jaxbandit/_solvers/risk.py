@@ -1,0 +1,71 @@
+"""The risk measure of a sample, for any loss."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import as_setting, cast_floats
+from jaxbandit._solvers.erm import sample_weights
+from jaxbandit.losses import Loss, check_loss
+
+
+def risk(loss: Loss, samples: ArrayLike, weights: ArrayLike | None = None) -> Array:
+    """The ξ that minimises Σ wₛ ℒ(yₛ, ξ), or NaN if the loss has no minimum.
+
+    Works under `jit`, `vmap` and `grad`.
+
+    >>> from jaxbandit.losses import Expectile
+    >>> round(float(risk(Expectile(0.1), [0.0, 10.0])), 4)
+    1.0
+    """
+    check_loss(loss)
+    rewards = as_setting(samples)
+    _checks.array("samples", rewards, n=None)
+    masses = sample_weights(weights, len(rewards))
+    if not _checks.is_traced(masses) and not np.any(masses):
+        raise ValueError("weights must not all be 0")
+    return _risk(*cast_floats((loss, rewards, masses)))
+
+
+@jax.jit
+def _risk(loss: Loss, samples: Array, weights: Array) -> Array:
+    # A sample without weight must not overflow, nor widen the bracket.
+    samples = jnp.where(weights > 0, samples, samples[jnp.argmax(weights)])
+
+    def slope(xi: Array) -> Array:
+        return jnp.sum(jnp.where(weights > 0, weights * loss.slope(samples, xi), 0))
+
+    low, high = lax.stop_gradient((jnp.min(samples), jnp.max(samples)))
+    return lax.custom_root(
+        slope, low, lambda f, _: _bisect(f, low, high), lambda g, b: b / g(jnp.ones_like(b))
+    )
+
+
+def _bisect(increasing: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Find a root from signs alone, which survive an overflow where Newton's steps would not."""
+
+    def misses(bracket: tuple[Array, Array]) -> Array:
+        low, high = bracket
+        return ((increasing(low) > 0) | (increasing(high) < 0)) & jnp.isfinite(high - low)
+
+    def widen(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        width = jnp.maximum(high - low, jnp.abs(high) + 1)
+        return jnp.where(increasing(low) > 0, low - width, low), jnp.where(
+            increasing(high) < 0, high + width, high
+        )
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = low + (high - low) / 2
+        below = increasing(middle) < 0
+        return jnp.where(below, middle, low), jnp.where(below, high, middle)
+
+    bracket = lax.while_loop(misses, widen, (low, high))
+    low, high = lax.fori_loop(0, 2 * jnp.finfo(low.dtype).bits, halve, bracket)
+    return jnp.where(jnp.isfinite(high - low + increasing(high)), high, jnp.nan)

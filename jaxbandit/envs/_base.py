@@ -1,0 +1,62 @@
+"""The interface of an environment."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+
+class Round(NamedTuple):
+    """What a round offers. A policy sees `features` and `mask`, and never the rest.
+
+    Attributes:
+        features: One row for each arm.
+        mask: Which arms are available.
+        values: The true risk value of each arm.
+        best: The comparator's value. Playing an arm adds `best - values[arm]` to the regret.
+        context: Anything else that `respond` needs.
+    """
+
+    features: Float[Array, "K d"]
+    mask: Bool[Array, " K"]
+    values: Float[Array, " K"]
+    best: Float[Array, ""]
+    context: Any = None
+
+    @classmethod
+    def of(
+        cls, features: Array, values: Array, mask: Array | None = None, context: Any = None
+    ) -> "Round":
+        """A round whose comparator is its best available arm."""
+        mask = jnp.ones(len(values), bool) if mask is None else mask
+        return cls(features, mask, values, jnp.max(jnp.where(mask, values, -jnp.inf)), context)
+
+
+class Env(eqx.Module):
+    """A bandit problem, written for one run. It owns the truth by which regret is judged."""
+
+    @abc.abstractmethod
+    def start(self, key: PRNGKeyArray) -> Any:
+        """The state before the first round, with whatever is drawn once a run, such as θ*."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any, key: PRNGKeyArray, t: Int[Array, ""]) -> Round:
+        """The offer of round `t`, which counts from 0."""
+
+    @abc.abstractmethod
+    def respond(
+        self, state: Any, key: PRNGKeyArray, round: Round, arm: Int[Array, ""]
+    ) -> tuple[Any, Float[Array, ""]]:
+        """The next state, and the reward for playing `arm`."""
+
+    @property
+    def fixed_actions(self) -> bool:
+        """A promise that every round of a run shows the same features."""
+        return False
+
+    @property
+    def max_horizon(self) -> int | None:
+        """The number of rounds on offer, if there is a limit."""
+        return None

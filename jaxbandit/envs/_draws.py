@@ -1,0 +1,22 @@
+"""Standard random variables, drawn in float32 so that x64 mode meets the same draws."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
+    return jax.random.normal(key, shape, jnp.float32).astype(float)
+
+
+def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
+    return jax.random.uniform(key, shape, jnp.float32).astype(float)
+
+
+def index(key: Array, count: Array | int) -> Array:
+    """Uniform on 0, …, count − 1, to within count/2³²."""
+    return (jax.random.bits(key, dtype=jnp.uint32) % jnp.uint32(count)).astype(jnp.int32)
+
+
+def unit_rows(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True))

@@ -1,0 +1,103 @@
+"""Linear bandits: the risk of an action x is ⟨θ*, x⟩."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import setting, take
+from jaxbandit.envs import _draws
+from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._noise import GaussianNoise, Noise
+from jaxbandit.losses import Loss
+
+
+class LinearTruth(NamedTuple):
+    theta: Array
+    noise: Any
+
+
+class Linear(Env):
+    """Pays ⟨θ*, x⟩ plus noise. Regret is against each round's best action. θ* is `state.theta`.
+
+    Args:
+        theta: θ*, of shape (d,), or (K, d) for a parameter per arm; or a prior `key -> θ*`, drawn
+            once a run.
+        actions: A fixed array (K, d), or a function `key -> (K, d)`, drawn every round.
+        noise: `GaussianNoise`, `AsymmetricNoise`, `DiscreteNoise`, or a function
+            `(key, action, arm) -> number`. Its risk must be 0 for the regret to be right.
+    """
+
+    theta: Any = setting()
+    actions: Any = setting()
+    noise: Any = setting()
+
+    def __check_init__(self) -> None:
+        if not (isinstance(self.noise, Noise) or callable(self.noise)):
+            raise TypeError(
+                "noise must be such as envs.GaussianNoise(loss, scale), or a function of "
+                f"(key, action, arm), got {self.noise!r}"
+            )
+        for name, value in (("theta", self.theta), ("actions", self.actions)):
+            if not callable(value):
+                _checks.finite(name, value)
+        theta, actions = _shape(self.theta), _shape(self.actions)
+        if len(actions) != 2 or 0 in actions:
+            raise ValueError(f"actions must have shape (K, d), got {actions}")
+        if theta not in (actions[1:], actions):
+            raise ValueError(
+                f"actions of shape {actions} need a theta of shape {actions[1:]} or {actions}, "
+                f"got {theta}"
+            )
+
+    @property
+    def fixed_actions(self) -> bool:
+        return not callable(self.actions)
+
+    def start(self, key: Array) -> LinearTruth:
+        arms = _shape(self.actions)[0]
+        constants = self.noise.start(arms) if isinstance(self.noise, Noise) else None
+        return LinearTruth(_drawn(self.theta, key), constants)
+
+    def observe(self, state: LinearTruth, key: Array, t: Array) -> Round:
+        actions = _drawn(self.actions, key)
+        return Round.of(actions, jnp.sum(actions * jnp.atleast_2d(state.theta), axis=-1))
+
+    def respond(
+        self, state: LinearTruth, key: Array, round: Round, arm: Array
+    ) -> tuple[LinearTruth, Array]:
+        action, value = take((round.features, round.values), arm)
+        if isinstance(self.noise, Noise):
+            return state, value + self.noise.sample(state.noise, key, action, arm)
+        return state, value + self.noise(key, action, arm)
+
+
+def random_linear(loss: Loss, *, dim: int = 5, arms: int = 10, noise_scale: Any = 1.0) -> Linear:
+    """θ* on the unit sphere once a run, fresh unit actions every round, and Gaussian noise.
+
+    `noise_scale` is the noise's standard deviation: a number, or a function of the action.
+    Unless it varies, the mean and the risk rank the actions alike.
+    """
+    _checks.integer("dim", dim, minimum=1)
+    _checks.integer("arms", arms, minimum=1)
+    return Linear(_UnitSphere((dim,)), _UnitSphere((arms, dim)), GaussianNoise(loss, noise_scale))
+
+
+class _UnitSphere(eqx.Module):
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, key: Array) -> Array:
+        return _draws.unit_rows(_draws.normal(key, self.shape))
+
+
+def _drawn(value: Any, key: Array) -> Array:
+    return jnp.asarray(value(key) if callable(value) else value, float)
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if callable(value):
+        return jax.eval_shape(lambda: _drawn(value, jax.random.key(0))).shape
+    return jnp.shape(value)

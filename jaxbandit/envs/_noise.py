@@ -1,0 +1,173 @@
+"""Noise that is adapted to a loss: its risk is 0, so a reward's risk is ⟨θ*, x⟩."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.stats import norm
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import Real, setting, take
+from jaxbandit._solvers.risk import risk
+from jaxbandit.envs import _draws
+from jaxbandit.losses import Entropic, Expectile, Loss, Mean, check_loss
+
+
+class Noise(eqx.Module):
+    """Noise with constants that are worked out once a run."""
+
+    @abc.abstractmethod
+    def start(self, arms: int) -> Any:
+        """Those constants."""
+
+    @abc.abstractmethod
+    def sample(self, constants: Any, key: Array, action: Array, arm: Array) -> Array:
+        """One draw, for the played action."""
+
+
+class GaussianNoise(Noise):
+    """Gaussian noise, shifted so that its risk under `loss` is 0.
+
+    `scale` is the standard deviation: a number, one for each arm, or a function of the action.
+    """
+
+    loss: Loss
+    scale: Any = setting(default=1.0)
+
+    def __check_init__(self) -> None:
+        check_loss(self.loss)
+        _check_scale(self.scale)
+        if type(self.loss) not in (Mean, Expectile, Entropic):
+            _check_follows_shifts(self.loss)
+
+    def start(self, arms: int) -> Array:
+        _check_arms("scale", self.scale, arms)
+        return _gaussian_risk(self.loss, 1.0 if callable(self.scale) else self.scale)
+
+    def sample(self, constants: Array, key: Array, action: Array, arm: Array) -> Array:
+        scale = _for_played(self.scale, action, arm)
+        if not callable(self.scale):
+            shift = _for_played(constants, action, arm)
+        elif type(self.loss) is Expectile:
+            shift = constants * scale
+        else:
+            shift = _gaussian_risk(self.loss, scale)
+        return scale * _draws.normal(key) - shift
+
+
+class AsymmetricNoise(Noise):
+    """Noise of density ∝ exp(−|p − 1{z < 0}| z² / (2 scale²)), whose p-expectile is 0.
+
+    `scale` is a number, one for each arm, or a function of the action.
+    """
+
+    p: Real = setting()
+    scale: Any = setting(default=1.0)
+
+    def __check_init__(self) -> None:
+        _checks.open_unit_interval("p", self.p)
+        _check_scale(self.scale)
+
+    def start(self, arms: int) -> tuple[Array, Array]:
+        _check_arms("scale", self.scale, arms)
+        return lax.rsqrt(self.p), lax.rsqrt(1 - self.p)
+
+    def sample(
+        self, constants: tuple[Array, Array], key: Array, action: Array, arm: Array
+    ) -> Array:
+        # The density is two half-Gaussians, each with mass in proportion to its width. Inverting
+        # its distribution function makes a draw continuous in p, so gradients in p are right.
+        upper, lower = constants
+        share = lower / (upper + lower)
+        u = _draws.uniform(key) + 2.0**-24
+        below = u < share
+        tail = jnp.where(below, u / share, (1 - u) / (1 - share))
+        z = jnp.where(below, -lower, upper) * 2**0.5 * lax.erf_inv(1 - jnp.maximum(tail, 2.0**-24))
+        return _for_played(self.scale, action, arm) * z
+
+
+class DiscreteNoise(Noise):
+    """Arm k draws `outcomes[k, i]` with `probabilities[k, i]`, less the risk of that law."""
+
+    loss: Loss
+    outcomes: Any = setting()
+    probabilities: Any = setting()
+
+    def __check_init__(self) -> None:
+        check_loss(self.loss)
+        _checks.array("outcomes", self.outcomes, arms=None, outcomes=None)
+        arms, count = self.outcomes.shape
+        _checks.array("probabilities", self.probabilities, arms=arms, outcomes=count)
+        _checks.entries("probabilities", self.probabilities, "at least 0", lambda p: p >= 0)
+        totals = self.probabilities.sum(axis=1)
+        _checks.entries("each arm's total probability", totals, "1", lambda p: np.isclose(p, 1))
+        if type(self.loss) not in (Mean, Expectile, Entropic):
+            _check_follows_shifts(self.loss)
+
+    def risks(self) -> Array:
+        """The risk of each arm's outcomes."""
+        return jax.vmap(risk, (None, 0, 0))(self.loss, self.outcomes, self.probabilities)
+
+    def start(self, arms: int) -> tuple[Array, Array]:
+        _check_arms("outcomes", self.outcomes, arms)
+        return self.outcomes - self.risks()[:, None], jnp.cumsum(self.probabilities, axis=1)
+
+    def sample(
+        self, constants: tuple[Array, Array], key: Array, action: Array, arm: Array
+    ) -> Array:
+        outcomes, cumulative = take(constants, arm)
+        return take(outcomes, jnp.sum(cumulative[:-1] <= _draws.uniform(key)))
+
+
+def _for_played(value: Any, action: Array, arm: Array) -> Array:
+    if callable(value):
+        return value(action)
+    return take(value, arm) if jnp.ndim(value) else value
+
+
+def _gaussian_risk(loss: Loss, scale: Any) -> Array:
+    """The risk of N(0, scale²), elementwise."""
+    scale = jnp.asarray(scale, float)
+    if type(loss) is Mean:
+        return jnp.zeros_like(scale)
+    if type(loss) is Entropic:
+        return loss.gamma * scale**2 / 2
+    if type(loss) is Expectile:
+        return scale * _standard_expectile(loss.p)
+    nodes = np.linspace(-10, 10, 1001)
+    return jnp.vectorize(lambda scale: risk(loss, scale * nodes, np.exp(-(nodes**2) / 2)))(scale)
+
+
+def _standard_expectile(p: Real) -> Array:
+    def reweight(_: Array, e: Array) -> Array:
+        # The mean of N(0, 1) with weight p above e and 1 − p below: a Newton step.
+        return (2 * p - 1) * norm.pdf(e) / (p * norm.cdf(-e) + (1 - p) * norm.cdf(e))
+
+    return lax.fori_loop(0, 25, reweight, jnp.zeros(()))
+
+
+def _check_scale(scale: Any) -> None:
+    if callable(scale):
+        return
+    if np.ndim(scale) > 1:
+        raise ValueError(f"scale must be a number or one for each arm, got shape {scale.shape}")
+    _checks.entries("scale", scale, "finite and at least 0", lambda s: np.isfinite(s) & (s >= 0))
+
+
+def _check_arms(name: str, value: Any, arms: int) -> None:
+    if not callable(value) and np.ndim(value) and len(value) != arms:
+        raise ValueError(f"the noise's {name} is for {len(value)} arms, but there are {arms}")
+
+
+def _check_follows_shifts(loss: Loss) -> None:
+    samples = np.array([0.2, 0.5, 1.5])
+    gain = risk(loss, samples + 1) - risk(loss, samples)
+    if not _checks.is_traced(gain) and not np.isclose(gain, 1, atol=1e-3):
+        raise ValueError(
+            "added noise cannot be adapted to this loss: raising every reward by 1 must raise "
+            f"its risk by 1, not by {gain:.3g}. Write an Env that draws the rewards itself"
+        )

@@ -1,0 +1,85 @@
+"""Replaying a tape of rounds."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import as_setting, take
+from jaxbandit.envs._base import Env, Round
+
+
+class Scripted(Env):
+    """Replays given rounds in order. Every run meets the same ones.
+
+    Args:
+        features: Of shape (T, K, d).
+        rewards: What each arm would pay, of shape (T, K).
+        values: The true risk values, of shape (T, K). By default, the rewards.
+        mask: Which arms are available, of shape (T, K). By default, all.
+        comparator: With "round", regret is against each round's best available value. With
+            "fixed", regret at t is against the arm with the best total up to t, among those that
+            are available throughout the tape.
+    """
+
+    features: Any
+    rewards: Any
+    values: Any
+    mask: Any
+    comparator: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        features: Any,
+        rewards: Any,
+        values: Any = None,
+        mask: Any = None,
+        comparator: str = "round",
+    ) -> None:
+        self.features, self.rewards = as_setting(features), as_setting(rewards)
+        self.values = self.rewards if values is None else as_setting(values)
+        self.mask = np.ones(np.shape(self.rewards), bool) if mask is None else as_setting(mask) != 0
+        self.comparator = comparator
+
+    def __check_init__(self) -> None:
+        _checks.one_of("comparator", self.comparator, ("round", "fixed"))
+        _checks.array("features", self.features, T=None, K=None, d=None)
+        horizon, arms, _ = self.features.shape
+        for name in ("rewards", "values", "mask"):
+            _checks.array(name, getattr(self, name), T=horizon, K=arms)
+        offered = self.mask.sum(axis=1)
+        _checks.entries("the number of arms in each round's mask", offered, "above 0", np.bool_)
+        if self.comparator == "fixed":
+            always = self.mask.all(axis=0).sum()
+            _checks.number(
+                'with comparator="fixed", the number of arms that are never masked',
+                always,
+                "above 0",
+                bool,
+            )
+
+    @property
+    def max_horizon(self) -> int:
+        return len(self.features)
+
+    def start(self, key: Array) -> Array | None:
+        return best_fixed_gains(self.values, self.mask) if self.comparator == "fixed" else None
+
+    def observe(self, state: Array | None, key: Array, t: Array) -> Round:
+        round = Round.of(*take((self.features, self.values, self.mask, self.rewards), t))
+        return round if state is None else round._replace(best=take(state, t))
+
+    def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
+        return state, take(round.context, arm)
+
+
+def best_fixed_gains(values: Array, mask: Array) -> Array:
+    """What each round adds to the best total of a single arm, so regret is right at any horizon."""
+    # Totals are taken relative to each round's mean, which keeps them small for float32.
+    level = jnp.mean(values, axis=1)
+    totals = jnp.cumsum(values - level[:, None], axis=0)
+    best = jnp.max(jnp.where(jnp.all(mask, axis=0)[None], totals, -jnp.inf), axis=1)
+    return level + jnp.diff(best, prepend=0)

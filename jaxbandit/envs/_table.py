@@ -1,0 +1,130 @@
+"""Resampling the observations of a real trial."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxbandit._pytrees import take
+from jaxbandit._solvers.risk import risk
+from jaxbandit.envs import _draws
+from jaxbandit.envs._base import Env, Round
+from jaxbandit.losses import Loss, check_loss
+
+
+class Table(Env):
+    """Pays a random observation of the played arm, and takes its empirical risk as the truth.
+
+    Build one with `from_frame`. Regret is against the best arm of the round's context.
+
+    Attributes:
+        arms: The label of each arm, in sorted order.
+        contexts: The label of each context. Without context columns there is one, None.
+        values: The risk of each cell, of shape (contexts, arms).
+        counts: The number of observations in each cell. An empty cell's arm is masked.
+    """
+
+    rewards: Any  # Cell after cell.
+    starts: Any
+    counts: Any
+    values: Any
+    arms: tuple[Hashable, ...] = eqx.field(static=True)
+    contexts: tuple[Hashable, ...] = eqx.field(static=True)
+    hide_context: bool = eqx.field(static=True)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        *,
+        arm: Hashable,
+        reward: Hashable,
+        loss: Loss,
+        context: str | Sequence[str] | None = None,
+        hide_context: bool = False,
+    ) -> "Table":
+        """Make an environment of a frame with one observation a row.
+
+        Each round draws a context as often as the frame holds it. Actions are one-hot over
+        (context, arm), or over arms alone with `hide_context`, which keeps the context from the
+        learner while regret is still judged with it.
+        """
+        check_loss(loss)
+        by = [] if context is None else [context] if isinstance(context, str) else list(context)
+        rewards = _checked_rewards(frame, reward, [arm, *by])
+        arm_codes, arms = pd.factorize(frame[arm], sort=True)
+        context_codes, contexts = _contexts(frame, by)
+        cells, shape = context_codes * len(arms) + arm_codes, (len(contexts), len(arms))
+
+        counts = np.bincount(cells, minlength=shape[0] * shape[1])
+        starts = np.cumsum(counts) - counts
+        rewards = rewards[np.argsort(cells, kind="stable")]
+        values = np.array([_cell_risk(loss, cell) for cell in np.split(rewards, starts[1:])])
+        starts, counts, values = (np.reshape(a, list(shape)) for a in (starts, counts, values))
+        return cls(rewards, starts, counts, values, tuple(arms), contexts, hide_context)
+
+    @property
+    def fixed_actions(self) -> bool:
+        return self.hide_context or len(self.contexts) == 1
+
+    def start(self, key: Array) -> None:
+        return None
+
+    def observe(self, state: None, key: Array, t: Array) -> Round:
+        row = _draws.index(key, len(self.rewards))
+        context = jnp.sum(self.starts[1:, 0] <= row, dtype=jnp.int32)
+        contexts, arms = self.values.shape
+        if self.fixed_actions:
+            features = jnp.eye(arms)
+        else:
+            features = jax.nn.one_hot(context * arms + jnp.arange(arms), contexts * arms)
+        values, starts, counts = take((self.values, self.starts, self.counts), context)
+        return Round.of(features, values, counts > 0, (starts, counts))
+
+    def respond(self, state: None, key: Array, round: Round, arm: Array) -> tuple[None, Array]:
+        start, count = take(round.context, arm)
+        return state, take(self.rewards, start + _draws.index(key, count))
+
+
+def _checked_rewards(frame: pd.DataFrame, reward: Hashable, labels: list[Any]) -> np.ndarray:
+    columns = [reward, *labels]
+    for column in columns:
+        if column not in frame:
+            raise ValueError(f"there is no column {column!r}; the columns are {list(frame)}")
+        if columns.count(column) > 1 or list(frame).count(column) > 1:
+            raise ValueError(f"column {column!r} is named twice")
+        missing = frame.index[frame[column].isna()]
+        if len(missing):
+            raise ValueError(
+                f"column {column!r} is missing (NaN) in {len(missing)} rows, first at index "
+                f"{missing[0]!r}; drop them with frame.dropna(subset={columns})"
+            )
+    if frame.empty:
+        raise ValueError("the frame has no rows")
+    if not pd.api.types.is_numeric_dtype(frame[reward]):
+        raise ValueError(f"column {reward!r} must hold numbers, not {frame[reward].dtype}")
+    rewards = frame[reward].to_numpy(float)
+    if not np.isfinite(rewards).all():
+        raise ValueError(f"column {reward!r} holds an infinite value")
+    return rewards
+
+
+def _contexts(frame: pd.DataFrame, by: list[str]) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+    if not by:
+        return np.zeros(len(frame), int), (None,)
+    groups = frame.groupby(by, sort=True, observed=True)
+    return groups.ngroup().to_numpy(), tuple(groups.size().index)
+
+
+def _cell_risk(loss: Loss, rewards: np.ndarray) -> float:
+    if len(rewards) == 0:
+        return 0.0
+    # Padding to a power of two lets cells of unequal size share a compilation.
+    padding = (0, (1 << (len(rewards) - 1).bit_length()) - len(rewards))
+    with jax.enable_x64(True):
+        return float(risk(loss, np.pad(rewards, padding), np.pad(np.ones_like(rewards), padding)))

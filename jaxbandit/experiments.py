@@ -1,0 +1,55 @@
+"""The experiments of Saux and Maillard, Risk-aware linear bandits with convex loss (2023)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jaxbandit import _checks, envs
+from jaxbandit._policies.base import Policy
+from jaxbandit._policies.convex_linucb import ConvexLinUCB
+from jaxbandit._policies.linucb import LinUCB
+from jaxbandit._policies.linucb_ogd import LinUCBOGD
+from jaxbandit.losses import Entropic, Expectile
+from jaxbandit.projections import Ball
+
+__all__ = ["PAPER", "Experiment", "paper"]
+
+# Read from the paper's vector figures, for LinUCB, convex LinUCB and LinUCB-OGD.
+_PUBLISHED = {
+    "gaussian_expectile": ((1482, 1495, 1495), (52, 83, 126), (48, 167, 1270)),
+    "bernoulli_entropic": ((345, 347, 348), (77, 88, 101), (35, 86, 285)),
+    "linear_expectile": ((966, 1353, 1440), (165, 204, 237), (128, 299, 860)),
+}
+
+PAPER = tuple(_PUBLISHED)
+"""The names of the experiments, in the paper's order."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A published setting. `published` holds the quartiles of each policy's final regret."""
+
+    env: envs.Env
+    policies: dict[str, Policy]
+    published: dict[str, tuple[int, int, int]]
+    horizon: int = 1500
+    runs: int = 500
+
+
+def paper(name: str) -> Experiment:
+    """One of the experiments in `PAPER`, with "LinUCB", "ConvexLinUCB" and "LinUCBOGD"."""
+    _checks.one_of("name", name, PAPER)
+    entropic = name == "bernoulli_entropic"
+    loss, sigma, kappa = (Entropic(1), 1.0, 1.0) if entropic else (Expectile(0.1), 0.1, None)
+    shared: dict[str, Any] = {
+        "reg": 0.1,
+        "sigma": sigma,
+        "warmup": 5,
+        "per_arm": name == "linear_expectile",
+    }
+    policies: dict[str, Policy] = {
+        "LinUCB": LinUCB(**shared),
+        "ConvexLinUCB": ConvexLinUCB(loss, kappa=kappa, **shared),
+        "LinUCBOGD": LinUCBOGD(loss, kappa=kappa, projection=Ball(2), **shared),
+    }
+    published = dict(zip(policies, _PUBLISHED[name], strict=True))
+    return Experiment(getattr(envs, name)(), policies, published)

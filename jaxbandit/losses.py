@@ -1,0 +1,127 @@
+"""Convex losses. Each elicits the risk measure ρ(ν) = argmin_ξ E ℒ(Y, ξ), for Y ~ ν."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import Real, as_setting, setting
+
+__all__ = ["Entropic", "Expectile", "Loss", "Mean", "from_function"]
+
+
+class Loss(eqx.Module):
+    """A loss ℒ(y, ξ) that is strictly convex in ξ. Subclasses give its value, and nothing else."""
+
+    @abc.abstractmethod
+    def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        """The loss of predicting `xi` when the reward is `y`."""
+
+    def slope(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        """∂ℒ/∂ξ, elementwise."""
+        return _elementwise(jax.grad(self, argnums=1), y, xi)
+
+    def curvature(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        """∂²ℒ/∂ξ², elementwise."""
+        return _elementwise(jax.grad(jax.grad(self, argnums=1), argnums=1), y, xi)
+
+    def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real] | None:
+        """(m, M) with m ≤ ∂²ℒ ≤ M wherever |y − ξ| ≤ `spread`, or None if they are unknown."""
+        return None
+
+
+class Mean(Loss):
+    """(y − ξ)²/2, which elicits the mean."""
+
+    def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        return jnp.subtract(y, xi) ** 2 / 2
+
+    def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real]:
+        return 1.0, 1.0
+
+
+class Expectile(Loss):
+    """|p − 1{y < ξ}| (y − ξ)², which elicits the p-expectile. p < 1/2 is risk-averse.
+
+    >>> float(Expectile(0.25)(y=1.0, xi=3.0))
+    3.0
+    """
+
+    p: Real = setting()
+
+    def __check_init__(self) -> None:
+        _checks.open_unit_interval("p", self.p)
+
+    def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        residual = jnp.subtract(y, xi)
+        return jnp.where(residual < 0, 1 - self.p, self.p) * residual**2
+
+    def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real]:
+        return 2 * jnp.minimum(self.p, 1 - self.p), 2 * jnp.maximum(self.p, 1 - self.p)
+
+
+class Entropic(Loss):
+    """(exp(γr) − 1 − γr)/|γ| with r = y − ξ, which elicits log E exp(γY) / γ.
+
+    γ < 0 is risk-averse. The loss is convex for either sign.
+    """
+
+    gamma: Real = setting()
+
+    def __check_init__(self) -> None:
+        requirement = "finite and not 0 (its limit at 0 is losses.Mean())"
+        _checks.number("gamma", self.gamma, requirement, lambda gamma: gamma != 0)
+
+    def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        return _exp_above_tangent(self.gamma * jnp.subtract(y, xi)) / jnp.abs(self.gamma)
+
+    def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real] | None:
+        if spread is None:
+            return None
+        rate = jnp.abs(self.gamma)
+        return rate * jnp.exp(-rate * spread), rate * jnp.exp(rate * spread)
+
+
+def from_function(fn: Callable[..., Array], /, **params: Any) -> Loss:
+    """Make a loss of `fn(y, xi, **params)`. The parameters are leaves, as `p` is in `Expectile`.
+
+    >>> def pseudo_huber(y, xi, width):
+    ...     return jnp.sqrt(width**2 + (y - xi) ** 2)
+    >>> float(from_function(pseudo_huber, width=3).slope(y=0.0, xi=0.0))
+    0.0
+    """
+    if not callable(fn):
+        raise TypeError(f"fn must be a function of (y, xi), got {fn!r}")
+    return _FunctionLoss(fn, {name: as_setting(value) for name, value in params.items()})
+
+
+class _FunctionLoss(Loss):
+    fn: Callable[..., Array] = eqx.field(static=True)
+    params: dict[str, Any]
+
+    def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
+        return _elementwise(lambda y, xi: self.fn(y, xi, **self.params), y, xi)
+
+
+def check_loss(loss: Any) -> None:
+    _checks.instance("loss", loss, Loss, "losses.Expectile(0.1) or losses.from_function(fn)")
+
+
+def _elementwise(fn: Callable[[Array, Array], Array], y: ArrayLike, xi: ArrayLike) -> Array:
+    dtype = jnp.result_type(y, xi, 0.0)
+    return jnp.vectorize(fn)(*jnp.broadcast_arrays(jnp.asarray(y, dtype), jnp.asarray(xi, dtype)))
+
+
+@jax.custom_jvp
+def _exp_above_tangent(z: Array) -> Array:
+    return jnp.expm1(z) - z
+
+
+# Left alone, autodiff computes (expm1(z) + 1) − 1, which loses the digits of a small γ.
+_exp_above_tangent.defjvps(lambda tangent, _, z: tangent * jnp.expm1(z))
