@@ -91,7 +91,7 @@ class Game(eqx.Module):
     def play(self, key: Array, position: Position, t: Array) -> tuple[Position, dict[str, Array]]:
         """Play round `t`, and return the next position and what is recorded of the round."""
         # The environment's keys are its own, so every policy meets the same actions and noise.
-        observe_key, choose_key, respond_key = jax.random.split(key, 3)
+        observe_key, choose_key, respond_key = (jax.random.fold_in(key, i) for i in range(3))
         round = self.env.observe(position.env, observe_key, t)
         features, mask = jnp.asarray(round.features, float), jnp.asarray(round.mask, bool)
         choice = _typed(self.policy.choose(position.policy, choose_key, features, mask))

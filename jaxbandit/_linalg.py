@@ -21,10 +21,17 @@ SMALL_DIM = 24
 def gram(x: Float[Array, "d n"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
     """Σ wₛ xₛ xₛᵀ over the columns of `x`."""
     dim, count = x.shape
-    if dim > SMALL_DIM or count > 1024:
+    if dim > SMALL_DIM:
         return matmul(x * weights, x.T)
-    # XLA vectorises a matrix-vector product in place, where a small matrix product is a call.
-    return matmul((x[:, None] * x).reshape(dim * dim, count), weights).reshape(dim, dim)
+
+    def fused() -> Array:
+        return jnp.sum(x[:, None] * (x * weights)[None], axis=-1)
+
+    def row_by_row() -> Array:
+        # On a CPU, XLA vectorises matrix-vector products, but no other sum over a long axis.
+        return lax.map(lambda row: matmul(x, row * weights), x)
+
+    return fused() if count == 1 else lax.platform_dependent(cpu=row_by_row, default=fused)
 
 
 def safe_sqrt(square: Array) -> Array:

@@ -30,7 +30,7 @@ from jaxbandit.losses import Loss
 
 def capacity(spec: Spec) -> int:
     """A round costs O(capacity), and an O(horizon) rebuild comes every (capacity/d)² or so."""
-    balanced = 2.0 * spec.dim ** (2 / 3) * spec.horizon ** (1 / 3)
+    balanced = 2.5 * spec.dim ** (2 / 3) * spec.horizon ** (1 / 3)
     return 16 * max(2, round(balanced / 16))
 
 
@@ -141,7 +141,9 @@ def _folded(expansion: Expansion) -> tuple[Sum, Sum, Array]:
 
 
 def _margins(anchor: Array, dual_norm: Metric, x: Array, y: Array) -> Array:
-    widths = dual_norm.widths(x.T)
+    # Row by row, because a matrix-vector product vectorises over the samples.
+    white = lax.map(lambda row: matmul(row, x), dual_norm.root.value)
+    widths = jnp.sqrt(matmul(jnp.ones_like(anchor), white**2))
     return jnp.where(widths > 0, jnp.abs(y - matmul(anchor, x)) / widths, jnp.inf)
 
 

@@ -43,6 +43,8 @@ class Scripted(Env):
         self.values = self.rewards if values is None else as_setting(values)
         self.mask = np.ones(np.shape(self.rewards), bool) if mask is None else as_setting(mask) != 0
         self.comparator = comparator
+        if mask is not None:
+            _checks.finite("mask", mask)
 
     def __check_init__(self) -> None:
         _checks.one_of("comparator", self.comparator, ("round", "fixed"))

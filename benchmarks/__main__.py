@@ -1,0 +1,174 @@
+"""Run some sections of the benchmarks, or all. The output is Markdown. Linux only."""
+
+import argparse
+import functools
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+import jaxbandit as jb
+from benchmarks import ours, peers, problems
+from benchmarks.harness import Timing, heading, isolated, row
+from benchmarks.problems import HORIZON, LOSS, policy
+
+PUBLISHED = jb.envs.linear_expectile()
+
+
+@functools.cache
+def device_kind() -> str:
+    # This process must not open the accelerator, or it would hold the memory.
+    return isolated(ours.device_kind)
+
+
+def on_device(fn: Callable[..., Any], *args: Any) -> Any:
+    """On one core, or on the accelerator if there is one."""
+    return isolated(fn, *args, cores=1 if device_kind() == "cpu" else None)
+
+
+def scaled(runs: int) -> int:
+    """An accelerator needs more runs to be busy."""
+    return runs if device_kind() == "cpu" else 64 * runs
+
+
+def installed(package: str) -> bool:
+    if importlib.util.find_spec(package) is None:
+        print(f"| {package} is missing: install the `bench` extra | | | | | |")
+        return False
+    return True
+
+
+def published_tape(runs: int) -> problems.Tape:
+    features, *rest = isolated(problems.tape, PUBLISHED, runs)
+    return problems.in_blocks(features), *rest
+
+
+@functools.cache
+def published_yardstick() -> Timing:
+    return on_device(peers.plain_jax, published_tape(scaled(64)))
+
+
+def published() -> None:
+    heading("`linear_expectile`, T = 1,500", "× yardstick")
+    yardstick = published_yardstick()
+    row("Yardstick: exact, in plain JAX", yardstick, yardstick)
+    row("Exact, as a NumPy loop", isolated(peers.numpy_loop, published_tape(8)), yardstick)
+    if installed("vowpalwabbit"):
+        timing = isolated(peers.vowpal_wabbit, published_tape(18))
+        row("Vowpal Wabbit, expectile SquareCB", timing, yardstick)
+    for name in ("generic", "exact", "lazy", "OGD", "LinUCB"):
+        runs = scaled(64 if name == "generic" else 512)
+        timing = on_device(ours.simulate, policy(name, per_arm=True), PUBLISHED, runs)
+        row(f"jaxbandit, {name}", timing, yardstick)
+
+
+def random_linear() -> None:
+    heading("`random_linear`, d = 10, K = 20, T = 1,500", "× yardstick")
+    env = jb.envs.random_linear(LOSS, dim=10, arms=20)
+    yardstick = on_device(peers.plain_jax, isolated(problems.tape, env, scaled(16)))
+    row("Yardstick: exact, in plain JAX", yardstick, yardstick)
+    row("jaxbandit, exact", on_device(ours.simulate, policy("exact"), env, scaled(64)), yardstick)
+
+
+def pymab() -> None:
+    heading("Per-arm LinUCB with a constant radius, K = d = 10, T = 1,500", "× pymab")
+    if not installed("pymab"):
+        return
+    linucb, env = jb.LinUCB(sigma=0, per_arm=True), problems.gaussian_contexts()
+    peer = isolated(peers.pymab_linucb, 32)
+    row("pymab's own loop, fresh contexts", peer, peer)
+    row("jaxbandit, fresh contexts", on_device(ours.simulate, linucb, env, scaled(256)), peer)
+    tape = isolated(problems.tape, env, 1)
+    peer, env = isolated(peers.pymab_linucb_on_tape, tape), jb.envs.Scripted(*(a[0] for a in tape))
+    row("pymab, contexts drawn beforehand", peer, peer)
+    row("jaxbandit, the same contexts", on_device(ours.simulate, linucb, env, scaled(256)), peer)
+
+
+def curve(title: str, names: tuple[str, ...], points: dict[int, tuple]) -> None:
+    """Print the rate of each policy at each point, which is `(env, runs, horizon)`."""
+    print(f"\n### Rounds/s by {title}\n\n| | {' | '.join(f'{x:,}' for x in points)} |")
+    print("|---|" + "--:|" * len(points))
+    for name in names:
+        cases = [(policy(name, per_arm=point[0] is PUBLISHED), *point) for point in points.values()]
+        rates = on_device(ours.rates, cases)
+        print(f"| {name} | {' | '.join(f'{rate:,.0f}' for rate in rates)} |")
+
+
+def scaling() -> None:
+    names, linear = ("exact", "lazy", "OGD"), functools.partial(jb.envs.random_linear, LOSS)
+    horizons = (1_500, 15_000, 150_000) if device_kind() == "cpu" else (1_500, 15_000)
+    points = {
+        t: (PUBLISHED, scaled(750_000 // t if device_kind() == "cpu" else 16), t) for t in horizons
+    }
+    curve("horizon, on `linear_expectile`", names, points)
+    points = {runs: (PUBLISHED, runs, HORIZON) for runs in (1, 32, scaled(32), scaled(1024))}
+    curve("runs, on `linear_expectile`", ("exact", "OGD"), points)
+    points = {d: (linear(dim=d, arms=10), scaled(max(1, 80 // d)), 500) for d in (2, 10, 50, 250)}
+    curve("d, on `random_linear` with K = 10 and T = 500", names, points)
+    points = {k: (linear(dim=5, arms=k), scaled(4 + 640 // k), 500) for k in (10, 100, 1000)}
+    curve("K, on `random_linear` with d = 5 and T = 500", names, points)
+
+
+def cores() -> None:
+    heading("Exact, `linear_expectile`, 2,048 runs", "× one core")
+    case = policy("exact", per_arm=True), PUBLISHED, 2048
+    timings = {count: isolated(ours.simulate, *case, cores=count) for count in (1, 2)}
+    for count, timing in timings.items():
+        row(f"Cores: {count}", timing, timings[1])
+
+
+def paper() -> None:
+    start = time.perf_counter()
+    isolated(ours.paper_command, cores=2)
+    seconds, budget = time.perf_counter() - start, 500 * HORIZON / published_yardstick().rate
+    print(
+        f"\n### `jaxbandit paper`\n\n{seconds:.0f} s for the whole process on two cores: "
+        f"{seconds / budget:.2f} of the {budget:.0f} s that 500 runs take at the yardstick's rate."
+    )
+
+
+def memory() -> None:
+    print("\n### Peak memory of the process, on all cores, keeping 10 rounds of each run\n")
+    print("| | Runs | T | Peak (GB) |\n|---|--:|--:|--:|")
+    long = 10**6 if device_kind() == "cpu" else 10**5
+    for name, runs, horizon in (("exact", 10_000, HORIZON), ("OGD", 16, long)):
+        case = policy(name, per_arm=True), PUBLISHED, runs, horizon, 0
+        print(
+            f"| {name} | {runs:,} | {horizon:,} | {isolated(ours.simulate, *case, cores=None).peak:.2f} |"
+        )
+
+
+def agreement() -> None:
+    if device_kind() == "cpu":
+        return
+    print("\n### Share of runs with every choice the same as on the CPU\n")
+    print("| | float64 | float32 |\n|---|--:|--:|")
+    for name in ("LinUCB", "exact", "lazy", "OGD"):
+        case = policy(name, per_arm=True), PUBLISHED
+        double, single = (
+            isolated(ours.agreement_with_cpu, *case, x, cores=None) for x in (True, False)
+        )
+        print(f"| {name} | {double:.3f} | {single:.3f} |")
+        if double < 1 or single < 0.8:
+            raise SystemExit(f"{name} plays differently on the {device_kind()}")
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (published, random_linear, pymab, scaling, cores, paper, memory, agreement)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    chosen = parser.parse_args().sections or SECTIONS
+    if unknown := set(chosen) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    print(f"JAX {jax.__version__} on {device_kind()}, with {len(os.sched_getaffinity(0))} cores")
+    for name in chosen:
+        SECTIONS[name]()

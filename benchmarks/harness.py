@@ -1,0 +1,58 @@
+"""Timing. Each measurement gets a fresh process, so it has its own cores and its own peak memory."""
+
+import multiprocessing
+import os
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Timing(NamedTuple):
+    rate: float  # Rounds a second, after compilation.
+    regret: float  # The median, at the horizon.
+    compilation: float = 0.0  # Seconds.
+    peak: float = 0.0  # GB of host memory, for the whole process.
+
+
+def timed(play: Callable[[], Any], rounds: int, repeats: int = 3) -> Timing:
+    """The best of a few calls of `play`, which returns final regrets, after one that compiles."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        regrets = np.asarray(play())
+        seconds.append(time.perf_counter() - start)
+    best = min(seconds[1:] or seconds)
+    return Timing(rounds / best, float(np.median(regrets)), max(0, seconds[0] - best))
+
+
+def isolated(fn: Callable[..., Any], *args: Any, cores: int | None = 1) -> Any:
+    """Call `fn` in a new process that may use only so many cores, or with None all of them."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:cores])
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(_with_peak, fn, *args).result()
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _with_peak(fn: Callable[..., Any], *args: Any) -> Any:
+    result = fn(*args)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return result._replace(peak=peak) if isinstance(result, Timing) else result
+
+
+def heading(title: str, ratio: str) -> None:
+    print(f"\n### {title}\n\n| | Rounds/s | {ratio} | Regret | Compile (s) | Peak (GB) |")
+    print("|---|--:|--:|--:|--:|--:|")
+
+
+def row(name: str, timing: Timing, baseline: Timing) -> None:
+    rate, regret, compilation, peak = timing
+    ratio = float(f"{rate / baseline.rate:.3g}")
+    rate = float(f"{rate:.3g}")
+    print(f"| {name} | {rate:,.0f} | {ratio:,g} | {regret:,.0f} | {compilation:.1f} | {peak:.2f} |")

@@ -1,0 +1,47 @@
+"""Our side of each comparison: all of `simulate`, with its random draws and its dataset."""
+
+import contextlib
+import io
+import tempfile
+
+import jax
+import numpy as np
+
+import jaxbandit as jb
+from benchmarks.harness import Timing, timed
+from benchmarks.problems import HORIZON
+from jaxbandit._cli import main
+
+
+def simulate(
+    policy: jb.Policy, env: jb.Env, runs: int, horizon: int = HORIZON, repeats: int = 3
+) -> Timing:
+    def play() -> np.ndarray:
+        return jb.simulate(policy, env, horizon, runs, every=horizon // 10, progress=False).regret[
+            ..., -1
+        ]
+
+    return timed(play, runs * horizon, repeats)
+
+
+def rates(cases: list[tuple]) -> list[float]:
+    return [float(f"{simulate(*case, repeats=2).rate:.3g}") for case in cases]
+
+
+def paper_command() -> None:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        main(["paper", "--out", f"{folder}/paper.png"])
+
+
+def agreement_with_cpu(policy: jb.Policy, env: jb.Env, x64: bool, runs: int = 64) -> float:
+    """The share of runs in which the default device makes every choice that the CPU makes."""
+    actions = []
+    for device in (jax.devices()[0], jax.devices("cpu")[0]):
+        with jax.enable_x64(x64), jax.default_device(device):
+            results = jb.simulate(policy, env, HORIZON, runs, record="action", progress=False)
+        actions.append(results.action.values)
+    return float(np.equal(*actions).all(axis=-1).mean())
+
+
+def device_kind() -> str:
+    return jax.devices()[0].device_kind

@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxbandit as jb
+
+EXPECTILE = jb.losses.Expectile(0.2)
+
+LINEAR_POLICIES = {
+    "linucb": jb.LinUCB(sigma=0.3),
+    "exact": jb.ConvexLinUCB(EXPECTILE, sigma=0.05, reg=0.1),
+    "lazy": jb.ConvexLinUCB(EXPECTILE, sigma=0.05, reg=0.1, refit_growth=1.1),
+    "ogd": jb.LinUCBOGD(EXPECTILE, sigma=0.05, reg=0.1),
+}
+
+
+def random_tape(seed, horizon=120, arms=4, dim=3):
+    """Features, rewards and a mask that always leaves an arm."""
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(horizon, arms, dim))
+    noise = rng.normal(size=(horizon, arms)) * np.linspace(0.2, 1, arms)
+    mask = rng.random((horizon, arms)) < 0.7
+    mask[np.arange(horizon), rng.integers(arms, size=horizon)] = True
+    return features, features @ np.linspace(-0.5, 1, dim) + noise, mask
+
+
+def keys(count, seed=0):
+    """The keys of `simulate`'s runs."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(count))
+
+
+@jax.jit
+def replay(policy, state, features, arms, rewards):
+    """Teach a policy a history. Return its last state, and its scores before each round."""
+
+    def step(state, inputs):
+        features, arm, reward = inputs
+        choice = jb.Choice(arm, 0.0, True)
+        return policy.learn(state, features, choice, reward), policy.scores(state, features)
+
+    return jax.lax.scan(step, state, (features, arms, rewards))
+
+
+def run_python(code, *args, **env):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)],
+        capture_output=True,
+        text=True,
+        env=os.environ | env,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

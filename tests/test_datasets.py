@@ -1,0 +1,87 @@
+import functools
+import hashlib
+import http.server
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from jaxbandit.losses import Entropic, Expectile, Mean
+
+MADE_UP = b"year\tplot\tgrain\tstraw\n1\tP02\t9\t9\n1\tP05\t1\t9\n1\tP07\t3\t9\n"
+needs_data = pytest.mark.skipif(
+    not os.environ.get("JAXBANDIT_DATA"), reason="set JAXBANDIT_DATA to a folder of the real files"
+)
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """The path of a made-up Broadbalk file, which the loader downloads from a loopback server."""
+    path = tmp_path / "wheat.txt"
+    path.write_bytes(MADE_UP)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        url = f"http://127.0.0.1:{server.server_port}/wheat.txt"
+        source = jb.datasets._Source(url, hashlib.sha256(MADE_UP).hexdigest())
+        monkeypatch.setattr(jb.datasets, "_BROADBALK", source)
+        monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("JAXBANDIT_DATA", raising=False)
+        yield path
+        server.shutdown()
+
+
+def test_a_download_is_priced_and_cached(served):
+    frame = jb.datasets.broadbalk(price=10)
+    np.testing.assert_allclose(frame[["nitrogen", "profit"]], [[0, 1], [96, 2.04]])
+    served.unlink()
+    assert jb.datasets.broadbalk(price=10).equals(frame)
+
+
+def test_a_changed_or_absent_file_is_refused(served, monkeypatch):
+    served.write_bytes(MADE_UP + b"2\tP05\t1\t1\n")
+    with pytest.raises(ValueError, match="SHA256"):
+        jb.datasets.broadbalk(1)
+    with monkeypatch.context() as local:
+        local.setenv("JAXBANDIT_DATA", str(served.parent))
+        with pytest.raises(ValueError, match="differs from the published file"):
+            jb.datasets.broadbalk(1)
+        served.unlink()
+        with pytest.raises(FileNotFoundError, match=r"wheat\.txt is missing"):
+            jb.datasets.broadbalk(1)
+    with pytest.raises(OSError, match="set JAXBANDIT_DATA"):
+        jb.datasets.broadbalk(1)
+
+
+def broadbalk(loss):
+    frame = jb.datasets.broadbalk(price=12)
+    return jb.envs.Table.from_frame(frame, arm="nitrogen", reward="profit", loss=loss)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("loss", "values"),
+    [
+        (Mean(), [0.98122, 0.99643, 1.06570, 0.80241]),
+        (Expectile(0.1), [0.71554, 0.58421, 0.56128, 0.24775]),
+        (Entropic(-2), [0.88292, 0.75016, 0.71514, 0.40115]),
+    ],
+)
+def test_broadbalk_has_the_reference_risks(loss, values):
+    env = broadbalk(loss)
+    assert env.arms == (0, 48, 96, 144)
+    assert env.counts.tolist() == [[74] * 4]
+    np.testing.assert_allclose(env.values[0], values, atol=5e-6)
+
+
+@needs_data
+def test_on_broadbalk_the_mean_and_the_expectile_lead_to_different_rates():
+    loss, options = Expectile(0.1), {"sigma": 0.25, "reg": 0.1, "warmup": 5}
+    policies = {"mean": jb.LinUCB(**options), "averse": jb.ConvexLinUCB(loss, kappa=1, **options)}
+    env = broadbalk(loss)
+    late = jb.simulate(policies, env, 5000, 200, record="action").action.sel(t=slice(2501, None))
+    assert (late.sel(policy="mean") == env.arms.index(96)).mean() > 0.8
+    assert (late.sel(policy="averse") == env.arms.index(0)).mean() > 0.8

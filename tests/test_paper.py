@@ -1,0 +1,25 @@
+"""The published experiments, at their full size."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+
+LAZY_MEDIANS = {"gaussian_expectile": 83, "bernoulli_entropic": 89, "linear_expectile": 200}
+
+
+@pytest.mark.parametrize("name", jb.experiments.PAPER)
+def test_the_published_quartiles_are_reproduced(name):
+    experiment = jb.experiments.paper(name)
+    lazy = dataclasses.replace(experiment.policies["ConvexLinUCB"], refit_growth=1.1)
+    results = jb.simulate(experiment.policies | {"lazy": lazy}, experiment.env, 1500, 500)
+    ours = jb.summary(results)[["q25", "median", "q75"]]
+    for policy in ("LinUCB", "ConvexLinUCB"):
+        errors = np.abs(ours.loc[policy] / experiment.published[policy] - 1)
+        assert (errors <= [0.25, 0.15, 0.25]).all(), ours
+    _, median, upper = experiment.published["LinUCBOGD"]
+    assert ours["median"]["LinUCBOGD"] <= 1.15 * median
+    assert ours["q75"]["LinUCBOGD"] <= upper / 2
+    assert ours["median"]["lazy"] == pytest.approx(LAZY_MEDIANS[name], rel=0.15)

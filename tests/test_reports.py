@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from scipy import stats
+
+import jaxbandit as jb
+
+REGRET = np.random.default_rng(0).random((2, 12, 5)).cumsum(axis=-1)
+RESULTS = xr.Dataset(
+    {"regret": (("policy", "run", "t"), REGRET)},
+    coords={"policy": ["_first", r"$\cost$"], "run": range(12), "t": range(1, 6)},
+)
+
+
+def test_summary_agrees_with_scipy():
+    row = jb.summary(RESULTS, t=3, confidence=0.9).iloc[1]
+    first, second = REGRET[:, :, 2]
+    np.testing.assert_allclose(row[["q25", "median", "q75"]], np.percentile(second, [25, 50, 75]))
+    alone, paired = stats.ttest_1samp(second, 0), stats.ttest_rel(second, first)
+    np.testing.assert_allclose(row[["mean_low", "mean_high"]], alone.confidence_interval(0.9))
+    np.testing.assert_allclose(row[["diff_low", "diff_high"]], paired.confidence_interval(0.9))
+
+
+def test_summary_takes_another_baseline_one_policy_or_one_run():
+    gap = (REGRET[0, :, -1] - REGRET[1, :, -1]).mean()
+    np.testing.assert_allclose(jb.summary(RESULTS, baseline=r"$\cost$")["diff"], [gap, 0])
+    assert jb.summary(RESULTS.sel(policy="_first")).index.tolist() == ["_first"]
+    assert jb.summary(RESULTS.isel(run=[0]))["mean_low"].isna().all()
+    with pytest.raises(ValueError, match="the nearest is 5"):
+        jb.summary(RESULTS, t=8)
+
+
+def test_plot_regret_draws_medians_and_bands_with_plain_labels():
+    ax = Figure().subplots()
+    assert jb.plot_regret(RESULTS, ax) is ax
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], np.median(REGRET, axis=1))
+    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == np.quantile(
+        REGRET[0, :, -1], 0.75
+    )
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_first", r"$\cost$"]
+    ax.figure.draw_without_rendering()  # As a formula, the second label would raise.
