@@ -137,9 +137,8 @@ def memory() -> None:
     long = 10**6 if device_kind() == "cpu" else 10**5
     for name, runs, horizon in (("exact", 10_000, HORIZON), ("OGD", 16, long)):
         case = policy(name, per_arm=True), PUBLISHED, runs, horizon, 0
-        print(
-            f"| {name} | {runs:,} | {horizon:,} | {isolated(ours.simulate, *case, cores=None).peak:.2f} |"
-        )
+        peak = isolated(ours.simulate, *case, cores=None).peak
+        print(f"| {name} | {runs:,} | {horizon:,} | {peak:.2f} |")
 
 
 def agreement() -> None:

@@ -1,4 +1,4 @@
-"""Timing. Each measurement gets a fresh process, so it has its own cores and its own peak memory."""
+"""Timing. Each measurement gets a fresh process, with its own cores and peak memory."""
 
 import multiprocessing
 import os

@@ -30,7 +30,9 @@ class Position(NamedTuple):
     env: Any
     regret: Sum
     faults: dict[str, Array]
-    pending: tuple[Array, Choice, Array] | None  # Features, choices and rewards not yet learnt.
+    pending: (
+        tuple[Array | None, Choice, Array] | None
+    )  # Features, choices and rewards not yet learnt.
 
 
 class Game(eqx.Module):
@@ -83,7 +85,7 @@ class Game(eqx.Module):
         faults = dict.fromkeys([*kinds, *self.policy.faults(policy)], jnp.int32(0))
         pending = None
         if self.feedback_every > 1:
-            features = jnp.zeros((spec.arms, spec.dim), spec.dtype)
+            features = None if spec.fixed_actions else jnp.zeros((spec.arms, spec.dim), spec.dtype)
             blank = features, Choice(jnp.int32(0), zero, jnp.array(True)), zero
             pending = repeat(blank, self.feedback_every)
         return Position(policy, env, Sum.of(zero), faults, pending), rounds_key
@@ -124,11 +126,13 @@ class Game(eqx.Module):
         if pending is None:
             return self.policy.learn(state, *feedback), None
         slot = t % self.feedback_every
-        pending = put(pending, slot, feedback)
+        features, fixed = feedback[0], self.env.fixed_actions
+        pending = put(pending, slot, (None if fixed else features, *feedback[1:]))
 
         def learn(index: Array, state: Any) -> Any:
             def from_slot(state: Any) -> Any:
-                return self.policy.learn(state, *take(pending, index))
+                stored, choice, reward = take(pending, index)
+                return self.policy.learn(state, features if fixed else stored, choice, reward)
 
             # The last batch may be short.
             return lax.cond(index <= slot, from_slot, lambda state: state, state)

@@ -93,8 +93,8 @@ def from_function(fn: Callable[..., Array], /, **params: Any) -> Loss:
 
     >>> def pseudo_huber(y, xi, width):
     ...     return jnp.sqrt(width**2 + (y - xi) ** 2)
-    >>> float(from_function(pseudo_huber, width=3).slope(y=0.0, xi=0.0))
-    0.0
+    >>> round(float(from_function(pseudo_huber, width=3).slope(y=0.0, xi=4.0)), 4)
+    0.8
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of (y, xi), got {fn!r}")

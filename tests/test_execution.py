@@ -50,6 +50,12 @@ def test_a_library_call_is_kept_out_of_the_kernel():
         kernel.compile_as_one_kernel(jnp.linalg.inv, jnp.eye(3))
 
 
+@ON_CPU
+def test_a_kernel_may_ignore_its_inputs():
+    args = np.ones(3), np.float32(1), np.array(True), np.int32(2)
+    assert kernel.compile_as_one_kernel(lambda *args: args[3] + 1, *args)(*args) == 3
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
 def test_the_unrolled_generator_is_jaxs_own(dtype):
     def draw(key):
@@ -76,8 +82,9 @@ def test_draws_are_lifted_unless_they_depend_on_the_state():
 def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
     def working_bytes(horizon, runs):
         job = job_of(LINEAR_POLICIES[name], horizon, every=horizon // 10)
-        chosen = strategy.choose_strategy(job, runs, jax.devices())
-        memory = strategy.compile_program(chosen, job, np.int32(0), np.int32(1)).memory_analysis()
+        width = strategy.choose_strategy(job, runs, jax.devices()).width
+        program = jax.jit(partial(jobs.run_in_turn, width=width, rekey=threefry.unrolled))
+        memory = program.lower(job, np.int32(0), np.int32(1)).compile().memory_analysis()
         return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
     assert working_bytes(10**6, 10**4) <= 1.1 * working_bytes(10**5, 10**3)

@@ -17,7 +17,7 @@ def test_the_published_quartiles_are_reproduced(name):
     results = jb.simulate(experiment.policies | {"lazy": lazy}, experiment.env, 1500, 500)
     ours = jb.summary(results)[["q25", "median", "q75"]]
     for policy in ("LinUCB", "ConvexLinUCB"):
-        errors = np.abs(ours.loc[policy] / experiment.published[policy] - 1)
+        errors = np.abs(ours.loc[policy].to_numpy() / experiment.published[policy] - 1)
         assert (errors <= [0.25, 0.15, 0.25]).all(), ours
     _, median, upper = experiment.published["LinUCBOGD"]
     assert ours["median"]["LinUCBOGD"] <= 1.15 * median

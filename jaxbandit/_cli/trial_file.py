@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,16 +57,18 @@ def read_observations(args: argparse.Namespace) -> Observations:
 def _read_cells(args: argparse.Namespace) -> pd.DataFrame:
     """Every cell as text, indexed by row number. A row longer than the header is an error."""
     try:
+        lines = args.file.read_text(args.encoding).split("\n")
+        header = next(
+            (i for i, line in enumerate(lines) if i >= args.skip_rows and line.strip()), len(lines)
+        )
         cells = pd.read_csv(
-            args.file,
+            io.StringIO("\n".join(lines[header:])),
             sep="\t" if args.sep == r"\t" else args.sep,
             engine="python",
             header=None,
             dtype=str,
             na_filter=False,
-            skiprows=args.skip_rows,
             skip_blank_lines=False,
-            encoding=args.encoding,
         )
     except (UnicodeError, LookupError) as error:
         raise ValueError(
@@ -74,7 +77,7 @@ def _read_cells(args: argparse.Namespace) -> pd.DataFrame:
         ) from error
     except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
         raise ValueError(f"cannot read {args.file} as a table: {error}. {_LAYOUT_HINT}") from error
-    cells.index += args.skip_rows + 1
+    cells.index += header + 1
     return cells.fillna("").apply(lambda column: column.str.strip())
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxbandit._execution.job import Job, Outcome
 from jaxbandit._execution.strategy import (
+    Program,
     Strategy,
     choose_strategy,
     compile_program,
@@ -72,12 +73,12 @@ def _play(job: Job, chunk: Chunk, x64: bool, device: Any) -> Outcome:
     return jax.tree.map(lambda *part: np.concatenate(part), *parts)
 
 
-class _Program:
+class _LazyProgram:
     """Compiled by the first thread that calls it, while the others wait."""
 
     def __init__(self, strategy: Strategy) -> None:
         self._strategy, self._lock = strategy, threading.Lock()
-        self._compiled: jax.stages.Compiled | None = None
+        self._compiled: Program | None = None
 
     def __call__(self, job: Job, first: int, count: int) -> Outcome:
         args = job, np.int32(first), np.int32(count)
@@ -87,5 +88,7 @@ class _Program:
 
 
 @functools.lru_cache(maxsize=256)
-def _program(structure: Any, shapes: Any, strategy: Strategy, device: Any, x64: bool) -> _Program:
-    return _Program(strategy)
+def _program(
+    structure: Any, shapes: Any, strategy: Strategy, device: Any, x64: bool
+) -> _LazyProgram:
+    return _LazyProgram(strategy)

@@ -19,16 +19,27 @@ class UnsupportedError(Exception):
     """The function cannot be one kernel."""
 
 
-def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> jax.stages.Compiled:
+def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """Compile `fn` for arguments like `args`, or raise `UnsupportedError`."""
+
+    @jax.jit
+    def using_every_input(*args: Any) -> Any:
+        # XLA aborts the process if a kernel has an input that it never reads.
+        return fn(*args), [leaf.ravel()[0] == 0 for leaf in jax.tree.leaves(args)]
+
     def marked(*args: Any) -> Any:
         from jax.experimental.xla_metadata import set_xla_metadata
 
-        return set_xla_metadata(jax.jit(fn)(*args), xla_cpu_small_call="true", inlineable="false")
+        results = using_every_input(*args)
+        return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
 
+    if any(leaf.size == 0 for leaf in jax.tree.leaves(args)):
+        raise UnsupportedError("an empty input")
     try:
         lowered = jax.jit(marked).lower(*args)
         if found := _UNSUPPORTED.search(lowered.as_text()):
             raise UnsupportedError(found[1])
-        return lowered.compile(_OPTIONS)
+        compiled = lowered.compile(_OPTIONS)
     except (ImportError, jax.errors.JaxRuntimeError) as error:
         raise UnsupportedError from error
+    return lambda *args: compiled(*args)[0]

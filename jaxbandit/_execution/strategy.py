@@ -3,20 +3,23 @@
 import contextlib
 import math
 import os
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import psutil
 
 from jaxbandit._execution import kernel, threefry
-from jaxbandit._execution.job import Job, run_in_lockstep, run_in_turn
+from jaxbandit._execution.job import Job, Outcome, run_in_lockstep, run_in_turn
 from jaxbandit._linalg import SMALL_DIM
 
 _CPU_CHUNK_ROUNDS = 2**16  # Long enough to hide a dispatch, short enough to share out evenly.
 _CPU_CHUNK_BYTES = 2**25
 _MAX_LOCKSTEP_RUNS = 2**17
 _STATE_COPIES = 6  # The state, its update, and the temporaries of a pass over a history.
+
+Program: TypeAlias = Callable[[Job, Any, Any], Outcome]
 
 
 class Strategy(NamedTuple):
@@ -78,16 +81,15 @@ def choose_strategy(job: Job, runs: int, devices: list[Any]) -> Strategy:
     return Strategy(False, max(1, width))
 
 
-def compile_program(strategy: Strategy, job: Job, first: Any, count: Any) -> jax.stages.Compiled:
+def compile_program(strategy: Strategy, job: Job, first: Any, count: Any) -> Program:
     """Compile `(job, first, count) -> Outcome`. Every alternative gives the same draws."""
     args = job, first, count
     if strategy.lockstep:
         return jax.jit(partial(run_in_lockstep, width=strategy.width)).lower(*args).compile()
 
-    def compile_in_turn(rekey: Any) -> jax.stages.Compiled:
+    def compile_in_turn(rekey: Any) -> Program:
         program = partial(run_in_turn, width=strategy.width, rekey=rekey)
-        # Large matrices are better left to XLA's libraries.
-        if job.game.spec().dim <= SMALL_DIM:
+        if not _has_large_matrices(job):
             with contextlib.suppress(kernel.UnsupportedError):
                 return kernel.compile_as_one_kernel(program, *args)
         return jax.jit(program).lower(*args).compile()
@@ -96,3 +98,9 @@ def compile_program(strategy: Strategy, job: Job, first: Any, count: Any) -> jax
         return compile_in_turn(threefry.unrolled)
     except NotImplementedError:  # `jax.random.poisson` takes only JAX's own keys.
         return compile_in_turn(lambda key: key)
+
+
+def _has_large_matrices(job: Job) -> bool:
+    """Those are better left to XLA's libraries, which one kernel cannot call."""
+    leaves = jax.tree.leaves(job.shapes(lockstep=False)[0].policy)
+    return any(leaf.ndim > 1 and min(leaf.shape[-2:]) > SMALL_DIM for leaf in leaves)

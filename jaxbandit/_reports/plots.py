@@ -52,7 +52,7 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
 
 def plain_legend(ax: "Axes", artists: list[Any]) -> None:
     """Add to the legend, keeping labels as they are: `$` is no formula, and `_` hides nothing."""
-    handles = list(dict.fromkeys([*ax.get_legend_handles_labels()[0], *artists]))
+    handles = [old for old in ax.get_legend_handles_labels()[0] if old not in artists] + artists
     legend = ax.legend(handles, [" "] * len(handles), frameon=False)
     for text, handle in zip(legend.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False)
