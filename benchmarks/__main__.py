@@ -88,6 +88,17 @@ def pymab() -> None:
     row("jaxbandit, the same contexts", on_device(ours.simulate, linucb, env, scaled(256)), peer)
 
 
+def multi_armed() -> None:
+    heading("Bernoulli arms, K = 10, T = 1,500", "× pymab's UCB")
+    if not installed("pymab"):
+        return
+    peer, env = isolated(peers.pymab_ucb, 64), jb.envs.Bernoulli(problems.ARM_MEANS)
+    row("pymab's own loop, UCB", peer, peer)
+    for kind in (jb.UCB, jb.ExploreThenCommit, jb.Exp3, jb.TsallisINF, jb.BetaThompson):
+        runs = scaled(32 if kind is jb.BetaThompson else 2048)
+        row(f"jaxbandit, {kind.__name__}", on_device(ours.simulate, kind(), env, runs), peer)
+
+
 def curve(title: str, names: tuple[str, ...], points: dict[int, tuple]) -> None:
     """Print the rate of each policy at each point, which is `(env, runs, horizon)`."""
     print(f"\n### Rounds/s by {title}\n\n| | {' | '.join(f'{x:,}' for x in points)} |")
@@ -158,7 +169,17 @@ def agreement() -> None:
 
 SECTIONS = {
     section.__name__: section
-    for section in (published, random_linear, pymab, scaling, cores, paper, memory, agreement)
+    for section in (
+        published,
+        random_linear,
+        pymab,
+        multi_armed,
+        scaling,
+        cores,
+        paper,
+        memory,
+        agreement,
+    )
 }
 
 if __name__ == "__main__":

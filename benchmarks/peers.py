@@ -84,6 +84,15 @@ def pymab_linucb(runs: int) -> Timing:
     return _pymab_experiment(env, LinUCBPolicy(n_arms=10, n_features=10), runs)
 
 
+def pymab_ucb(runs: int) -> Timing:
+    """With c = 4 its bonus is 2√(ln t / n), where ours has the horizon in place of t."""
+    import pymab
+    from pymab.policies import UCBPolicy
+
+    env = pymab.BanditEnvironment(problems.ARM_MEANS, pymab.BernoulliReward())
+    return _pymab_experiment(env, UCBPolicy(n_arms=10, c=4), runs)
+
+
 def _pymab_experiment(env: object, policy: object, runs: int) -> Timing:
     import pymab
 

@@ -1,10 +1,15 @@
 """A JAX simulator for risk-aware bandits."""
 
-from jaxbandit import datasets, envs, experiments, losses, projections
-from jaxbandit._policies.base import Choice, IndexPolicy, Policy
+from jaxbandit import datasets, envs, experiments, losses, projections, theory
+from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
+from jaxbandit._policies.beta_thompson import BetaThompson
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
+from jaxbandit._policies.exp3 import Exp3
+from jaxbandit._policies.explore_then_commit import ExploreThenCommit
 from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
+from jaxbandit._policies.tsallis_inf import TsallisINF
+from jaxbandit._policies.ucb import UCB
 from jaxbandit._policies.uniform import Uniform
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
@@ -17,17 +22,23 @@ from jaxbandit._version import __version__
 from jaxbandit.envs import Env, Round
 
 __all__ = [
+    "UCB",
+    "BetaThompson",
     "Choice",
     "ConvexLinUCB",
     "Env",
+    "Exp3",
+    "ExploreThenCommit",
     "Fit",
     "IndexPolicy",
     "LinUCB",
     "LinUCBOGD",
     "Policy",
+    "RandomisedPolicy",
     "Round",
     "Spec",
     "Trajectory",
+    "TsallisINF",
     "Uniform",
     "__version__",
     "datasets",
@@ -41,4 +52,5 @@ __all__ = [
     "rollout",
     "simulate",
     "summary",
+    "theory",
 ]

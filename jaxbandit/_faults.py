@@ -8,6 +8,7 @@ HISTORY_FULL = "history_full"
 BAD_CHOICE = "bad_choice"
 BAD_FEEDBACK = "bad_feedback"
 EMPTY_MASK = "empty_mask"
+OUT_OF_RANGE = "out_of_range"
 
 _EXPLANATIONS = {
     UNCONVERGED: "the fit did not converge. Rescale rewards and features to about 1, raise `reg`, "
@@ -16,6 +17,8 @@ _EXPLANATIONS = {
     BAD_CHOICE: "a score was not finite, or the chosen arm was not available. Rescale rewards and "
     "features to about 1, or turn on jax_enable_x64",
     BAD_FEEDBACK: "a reward or a true value was not finite. Check the environment",
+    OUT_OF_RANGE: "it had met a reward outside the policy's range, and clipped it. Set "
+    "reward_range=(low, high)",
     EMPTY_MASK: "no arm was available, and no regret was counted. Keep one arm in every mask",
 }
 

@@ -1,7 +1,7 @@
 """Linear algebra on the regularised Gram matrices of a bandit."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -87,6 +87,11 @@ class Metric(NamedTuple):
     def information_gain(self) -> Float[Array, ""]:
         """log det A − d log λ, over all blocks."""
         return jnp.sum(self.gain.value)
+
+
+def largest_gain(count: Any, dim: int, ridge: Real, action_bound: Real) -> Array:
+    """d log(1 + nL²/(dλ)): the most information gain that n actions of norm L can give."""
+    return dim * jnp.log1p(count * action_bound**2 / (dim * ridge))
 
 
 def _eliminate(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:

@@ -57,7 +57,7 @@ class Results:
 
         arrays = {"regret": self._records["regret"], **self._records, "faults": self._faults}
         job = self._jobs[0]
-        return xr.Dataset(
+        dataset = xr.Dataset(
             {name: variable(name, values) for name, values in arrays.items()},
             coords={**self._axes, "run": np.arange(self._runs), "t": job.kept_rounds()},
             attrs={
@@ -73,6 +73,10 @@ class Results:
                 "jax_version": jax.__version__,
             },
         )
+        dataset["regret"].attrs["description"] = (
+            f"cumulative, against {job.game.env.comparator_name}"
+        )
+        return dataset
 
 
 def _common_shapes(jobs: list[Job]) -> dict[str, Any]:

@@ -28,6 +28,11 @@ def random_tape(seed, horizon=120, arms=4, dim=3):
     return features, features @ np.linspace(-0.5, 1, dim) + noise, mask
 
 
+def one_hot_tape(rewards, mask=None, values=None):
+    features = np.tile(np.eye(rewards.shape[1]), (len(rewards), 1, 1))
+    return jb.envs.Scripted(features, rewards, values, mask)
+
+
 def keys(count, seed=0):
     """The keys of `simulate`'s runs."""
     return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(count))

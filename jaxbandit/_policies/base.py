@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxbandit._pytrees import take
 from jaxbandit._spec import Spec
 
 _TIE_MARGIN = 16
@@ -73,6 +74,29 @@ class IndexPolicy(Policy):
         return choice._replace(ok=choice.ok & jnp.all(finite | ~mask))
 
 
+class RandomisedPolicy(Policy):
+    """A policy that draws its arm. If the probabilities are continuous, regret has a gradient."""
+
+    @abc.abstractmethod
+    def probabilities(
+        self, state: Any, features: Float[Array, "K d"], mask: Bool[Array, " K"]
+    ) -> Float[Array, " K"]:
+        """The probability of every arm, which is 0 where the mask is false."""
+
+    def choose(
+        self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
+    ) -> Choice:
+        mask = jnp.asarray(mask, bool)
+        odds = self.probabilities(state, features, mask)
+        valid = jnp.all(odds >= 0) & (jnp.abs(jnp.sum(odds) - 1) < 1e-3)
+        odds = jnp.where(valid, odds, mask / jnp.maximum(jnp.sum(mask), 1))
+        arms, cumulative = jnp.arange(len(mask), dtype=jnp.int32), jnp.cumsum(odds)
+        reached = (odds > 0) & (cumulative > _uniform(key) * cumulative[-1])
+        # However the sums are rounded, an arm of probability 0 is never drawn.
+        arm = jnp.min(jnp.where(reached, arms, jnp.max(jnp.where(odds > 0, arms, 0))))
+        return Choice(arm, jnp.log(take(odds, arm)), valid & jnp.any(mask))
+
+
 def checked_scores(
     policy: IndexPolicy, state: Any, features: Array, mask: Array
 ) -> tuple[Float[Array, " K"], Bool[Array, " K"]]:
@@ -89,7 +113,11 @@ def checked_scores(
 def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:
     ranks = jnp.cumsum(jnp.asarray(mask, bool), dtype=jnp.int32)
     count = ranks[-1]
-    # float32 in any mode, so that x64 does not change the draw.
-    rank = (jax.random.uniform(key, dtype=jnp.float32) * count).astype(jnp.int32)
+    rank = (_uniform(key) * count).astype(jnp.int32)
     arm = jnp.sum(ranks <= jnp.minimum(rank, count - 1), dtype=jnp.int32)
     return Choice(arm, -jnp.log(count.astype(float)), count > 0)
+
+
+def _uniform(key: PRNGKeyArray) -> Float[Array, ""]:
+    # float32 in any mode, so that x64 does not change the draw.
+    return jax.random.uniform(key, dtype=jnp.float32)

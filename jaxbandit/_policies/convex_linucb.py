@@ -50,7 +50,7 @@ class ConvexLinUCB(RiskAwarePolicy):
 
     def start(self, spec: Spec) -> LinearState:
         estimator = start_estimator(self._problem(), spec, self._blocks(spec), self.refit_growth)
-        return self._first_state(spec, self._project(estimator.theta), self._ridge(), estimator)
+        return self._first_state(spec, self._project(estimator.theta), estimator)
 
     def learn(
         self, state: LinearState, features: Array, choice: Choice, reward: Array

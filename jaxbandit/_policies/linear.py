@@ -1,6 +1,5 @@
 """What the optimistic linear policies share: a score is an estimate plus a bonus."""
 
-import abc
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
@@ -45,9 +44,9 @@ class LinearPolicy(IndexPolicy):
         _checks.non_negative("theta_bound", self.theta_bound)
         _checks.integer("warmup", self.warmup, minimum=0)
 
-    @abc.abstractmethod
     def radius(self, state: LinearState) -> Float[Array, ""]:
         """The radius of the confidence ellipsoid, in the norm of `state.metric`."""
+        return self._radius_at(state.metric.information_gain())
 
     def scores(self, state: LinearState, features: Float[Array, "K d"]) -> Float[Array, " K"]:
         shape = (len(state.pulls.chosen), state.theta.shape[-1])
@@ -66,16 +65,22 @@ class LinearPolicy(IndexPolicy):
     def _bonus(self, state: LinearState, features: Array) -> Array:
         return self.radius(state) * state.metric.widths(features)
 
-    def _ellipsoid_radius(self, noise: Real, ridge: Real, information_gain: Real) -> Array:
-        """noise √(2 log(1/δ) + log det A − d log λ) + √λ S, for a matrix A with ridge λ."""
+    def _radius_at(self, information_gain: Real) -> Array:
+        """σ √(2 log(1/δ) + log det A − d log λ) + √λ S, where λ is the ridge in A."""
         spread = jnp.sqrt(information_gain - 2 * jnp.log(self.delta))
-        return noise * spread + jnp.sqrt(ridge) * self.theta_bound
+        return self._noise_scale() * spread + jnp.sqrt(self._ridge()) * self.theta_bound
+
+    def _noise_scale(self) -> Real:
+        return self.sigma
+
+    def _ridge(self) -> Real:
+        return self.reg
 
     def _blocks(self, spec: Spec) -> int | None:
         return spec.arms if self.per_arm else None
 
-    def _first_state(self, spec: Spec, theta: Array, ridge: Real, estimator: Any) -> LinearState:
-        metric = repeat(Metric.empty(spec.dim, ridge, spec.dtype), self._blocks(spec))
+    def _first_state(self, spec: Spec, theta: Array, estimator: Any) -> LinearState:
+        metric = repeat(Metric.empty(spec.dim, self._ridge(), spec.dtype), self._blocks(spec))
         return LinearState(theta, metric, Pulls.start(spec.arms), estimator)
 
     def _sample(self, state: LinearState, features: Array, choice: Choice, reward: Array) -> Sample:

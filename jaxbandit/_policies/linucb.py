@@ -1,15 +1,26 @@
 """LinUCB: ridge regression, and optimism about the mean."""
 
+from dataclasses import KW_ONLY
+from typing import NamedTuple
+
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit import _checks
 from jaxbandit._estimators.recursive import newton_step
+from jaxbandit._linalg import largest_gain
 from jaxbandit._policies.base import Choice
 from jaxbandit._policies.linear import LinearPolicy, LinearState
-from jaxbandit._pytrees import repeat
+from jaxbandit._pytrees import Real, repeat, setting
 from jaxbandit._spec import Spec
 from jaxbandit._summation import Sum
 from jaxbandit.losses import Mean
+
+
+class _Ridge(NamedTuple):
+    theta: Sum
+    horizon: Array
 
 
 class LinUCB(LinearPolicy):
@@ -24,18 +35,37 @@ class LinUCB(LinearPolicy):
         theta_bound: A bound S on ‖θ*‖.
         warmup: Each arm is first played this many times, in turn.
         per_arm: Give each arm a parameter of its own.
+        fixed_radius: Replace log det V − d log α by its bound d log(1 + TL²/(dα)), so that β is
+            the same in every round up to the horizon T.
+        action_bound: For `fixed_radius`, a bound L on the norm of an action.
     """
+
+    _: KW_ONLY
+    fixed_radius: bool = eqx.field(default=False, static=True)
+    action_bound: Real = setting(default=1.0)
+
+    def __check_init__(self) -> None:
+        _checks.positive("action_bound", self.action_bound)
 
     def start(self, spec: Spec) -> LinearState:
         theta = repeat(jnp.zeros(spec.dim, spec.dtype), self._blocks(spec))
-        return self._first_state(spec, theta, self.reg, Sum.of(theta))
+        horizon = jnp.array(spec.horizon, spec.dtype)
+        return self._first_state(spec, theta, _Ridge(Sum.of(theta), horizon))
 
     def radius(self, state: LinearState) -> Array:
-        return self._ellipsoid_radius(self.sigma, self.reg, state.metric.information_gain())
+        if not self.fixed_radius:
+            return super().radius(state)
+        horizon, dim = state.estimator.horizon, state.theta.size
+        return self._radius_at(largest_gain(horizon, dim, self.reg, self.action_bound))
 
     def learn(
         self, state: LinearState, features: Array, choice: Choice, reward: Array
     ) -> LinearState:
         sample = self._sample(state, features, choice, reward)
-        theta, metric = newton_step(Mean(), sample, state.estimator, state.metric)
-        return LinearState(theta.value, metric, state.pulls.learn(choice.arm), theta)
+        theta, metric = newton_step(Mean(), sample, state.estimator.theta, state.metric)
+        return LinearState(
+            theta.value,
+            metric,
+            state.pulls.learn(choice.arm),
+            state.estimator._replace(theta=theta),
+        )

@@ -52,7 +52,7 @@ class LinUCBOGD(RiskAwarePolicy):
 
     def start(self, spec: Spec) -> LinearState:
         descent = GradientDescent.start(spec, self._blocks(spec))
-        return self._first_state(spec, descent.average.value, self._ridge(), descent)
+        return self._first_state(spec, descent.average.value, descent)
 
     def learn(
         self, state: LinearState, features: Array, choice: Choice, reward: Array

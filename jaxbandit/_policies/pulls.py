@@ -22,9 +22,9 @@ class Pulls(NamedTuple):
         # A caller with immediate rewards may skip `commit`.
         return Pulls(jnp.maximum(self.chosen, learnt), learnt)
 
-    def warm_up(self, rounds: int, mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
+    def warm_up(self, rounds: int | Array, mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
         """Narrow the mask to its least chosen arm, if that was chosen under `rounds` times."""
-        if rounds == 0:
+        if isinstance(rounds, int) and rounds == 0:
             return mask
         counts = jnp.where(mask, self.chosen, rounds)
         return jnp.where(jnp.min(counts) < rounds, self._only(jnp.argmin(counts)), mask)

@@ -38,11 +38,14 @@ class RiskAwarePolicy(LinearPolicy):
             self._curvature_bounds()
 
     def radius(self, state: LinearState) -> Array:
-        gain = state.metric.information_gain()
+        radius = super().radius(state)
+        return radius if self._is_global else 2 * radius
+
+    def _noise_scale(self) -> Real:
         if self._is_global:
             m, M = self._curvature_bounds()
-            return self._ellipsoid_radius(self.sigma * jnp.sqrt(M) / m, self._ridge(), gain)
-        return 2 * self._ellipsoid_radius(self._kappa() * self.sigma, self._ridge(), gain)
+            return self.sigma * jnp.sqrt(M) / m
+        return self._kappa() * self.sigma
 
     @property
     def _is_global(self) -> bool:

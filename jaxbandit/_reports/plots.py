@@ -1,10 +1,12 @@
 """Regret curves. Matplotlib is imported only when something is drawn."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
+from jaxbandit import _checks
 from jaxbandit._reports.summary import regret_of
 
 if TYPE_CHECKING:
@@ -14,12 +16,21 @@ _BANDS = (0.05, 0.95, 0.1), (0.25, 0.75, 0.25)  # Lower and upper quantile, and 
 _MAX_POINTS = 2000
 
 
-def plot_regret(results: xr.Dataset, ax: "Axes | None" = None) -> "Axes":
+def plot_regret(
+    results: xr.Dataset,
+    ax: "Axes | None" = None,
+    *,
+    bounds: Mapping[str, Callable[[np.ndarray], Any]] | None = None,
+    centre: str = "median",
+) -> "Axes":
     """Plot each policy's median regret, inside its 25–75% and 5–95% bands over runs.
 
     Args:
         ax: Where to draw. By default, a new figure.
+        bounds: Functions of the round to overlay, by name, such as those of `theory`.
+        centre: "median", or "mean", which is what a bound on the expected regret is about.
     """
+    _checks.one_of("centre", centre, ("median", "mean"))
     regret = regret_of(results)
     if set(regret.dims) != {"policy", "run", "t"}:
         raise ValueError(
@@ -31,11 +42,13 @@ def plot_regret(results: xr.Dataset, ax: "Axes | None" = None) -> "Axes":
     lines = []
     for policy in regret["policy"].values:
         curves = regret.sel(policy=policy).transpose("run", "t").values
-        (line,) = ax.plot(t, np.median(curves, axis=0), label=str(policy))
+        (line,) = ax.plot(t, getattr(np, centre)(curves, axis=0), label=str(policy))
         for *levels, opacity in _BANDS:
             low, high = np.quantile(curves, levels, axis=0)
             ax.fill_between(t, low, high, color=line.get_color(), alpha=opacity, linewidth=0)
         lines.append(line)
+    for name, bound in (bounds or {}).items():
+        lines += ax.plot(t, np.broadcast_to(bound(t), t.shape), "--", linewidth=1, label=name)
     ax.set(xlabel="round", ylabel="cumulative regret")
     ax.margins(x=0)
     plain_legend(ax, lines)

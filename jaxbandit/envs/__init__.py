@@ -1,23 +1,37 @@
 """Environments. Each gives the true risk value of every action, which policies never see."""
 
+from jaxbandit.envs._adversarial import (
+    Adversarial,
+    Corrupted,
+    StochasticallyConstrained,
+    against_ucb,
+)
 from jaxbandit.envs._base import Env, Round
-from jaxbandit.envs._linear import Linear, random_linear
+from jaxbandit.envs._linear import Linear, optimism_trap, random_linear
+from jaxbandit.envs._multi_armed import Bernoulli, Gaussian
 from jaxbandit.envs._noise import AsymmetricNoise, DiscreteNoise, GaussianNoise
 from jaxbandit.envs._published import bernoulli_entropic, gaussian_expectile, linear_expectile
 from jaxbandit.envs._scripted import Scripted
 from jaxbandit.envs._table import Table
 
 __all__ = [
+    "Adversarial",
     "AsymmetricNoise",
+    "Bernoulli",
+    "Corrupted",
     "DiscreteNoise",
     "Env",
+    "Gaussian",
     "GaussianNoise",
     "Linear",
     "Round",
     "Scripted",
+    "StochasticallyConstrained",
     "Table",
+    "against_ucb",
     "bernoulli_entropic",
     "gaussian_expectile",
     "linear_expectile",
+    "optimism_trap",
     "random_linear",
 ]

@@ -52,6 +52,11 @@ class Env(eqx.Module):
         """The next state, and the reward for playing `arm`."""
 
     @property
+    def comparator_name(self) -> str:
+        """What regret is measured against, in words. Results carry it."""
+        return "each round's best available action"
+
+    @property
     def fixed_actions(self) -> bool:
         """A promise that every round of a run shows the same features."""
         return False

@@ -1,6 +1,7 @@
 """Standard random variables, drawn in float32 so that x64 mode meets the same draws."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,3 +28,12 @@ def index(key: Array, count: Array | int) -> Array:
 
 def unit_rows(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True))
+
+
+def given_or_drawn(value: Any, key: Array) -> Array:
+    """For a setting that is either an array or a function that draws one."""
+    return jnp.asarray(value(key) if callable(value) else value, float)
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return jax.eval_shape(lambda: given_or_drawn(value, jax.random.key(0))).shape

@@ -3,16 +3,15 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit import _checks
-from jaxbandit._pytrees import setting, take
+from jaxbandit._pytrees import Real, setting, take
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._noise import GaussianNoise, Noise
-from jaxbandit.losses import Loss
+from jaxbandit.losses import Loss, Mean
 
 
 class LinearTruth(NamedTuple):
@@ -44,7 +43,7 @@ class Linear(Env):
         for name, value in (("theta", self.theta), ("actions", self.actions)):
             if not callable(value):
                 _checks.finite(name, value)
-        theta, actions = _shape(self.theta), _shape(self.actions)
+        theta, actions = _draws.shape_of(self.theta), _draws.shape_of(self.actions)
         if len(actions) != 2 or 0 in actions:
             raise ValueError(f"actions must have shape (K, d), got {actions}")
         if theta not in (actions[1:], actions):
@@ -58,12 +57,12 @@ class Linear(Env):
         return not callable(self.actions)
 
     def start(self, key: Array) -> LinearTruth:
-        arms = _shape(self.actions)[0]
+        arms = _draws.shape_of(self.actions)[0]
         constants = self.noise.start(arms) if isinstance(self.noise, Noise) else None
-        return LinearTruth(_drawn(self.theta, key), constants)
+        return LinearTruth(_draws.given_or_drawn(self.theta, key), constants)
 
     def observe(self, state: LinearTruth, key: Array, t: Array) -> Round:
-        actions = _drawn(self.actions, key)
+        actions = _draws.given_or_drawn(self.actions, key)
         return Round.of(actions, jnp.sum(actions * jnp.atleast_2d(state.theta), axis=-1))
 
     def respond(
@@ -86,18 +85,19 @@ def random_linear(loss: Loss, *, dim: int = 5, arms: int = 10, noise_scale: Any 
     return Linear(_UnitSphere((dim,)), _UnitSphere((arms, dim)), GaussianNoise(loss, noise_scale))
 
 
+def optimism_trap(epsilon: Real = 0.1, *, noise_scale: Real = 0.1) -> Linear:
+    """Actions e₁, e₂ and (1 − ε, 2ε), with θ* = e₁ and Gaussian noise.
+
+    Playing e₂ is the cheap way to tell the other two apart, but an optimist soon stops playing it.
+    So once T ≫ 1/ε², LinUCB's regret grows like log(T)/ε.
+    """
+    _checks.open_unit_interval("epsilon", epsilon)
+    actions = [[1, 0], [0, 1], [1 - epsilon, 2 * epsilon]]
+    return Linear([1, 0], actions, GaussianNoise(Mean(), noise_scale))
+
+
 class _UnitSphere(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
 
     def __call__(self, key: Array) -> Array:
         return _draws.unit_rows(_draws.normal(key, self.shape))
-
-
-def _drawn(value: Any, key: Array) -> Array:
-    return jnp.asarray(value(key) if callable(value) else value, float)
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    if callable(value):
-        return jax.eval_shape(lambda: _drawn(value, jax.random.key(0))).shape
-    return jnp.shape(value)

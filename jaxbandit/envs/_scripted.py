@@ -11,6 +11,8 @@ from jaxbandit import _checks
 from jaxbandit._pytrees import as_setting, take
 from jaxbandit.envs._base import Env, Round
 
+BEST_FIXED_ARM = "the best fixed arm in hindsight"
+
 
 class Scripted(Env):
     """Replays given rounds in order. Every run meets the same ones.
@@ -62,6 +64,10 @@ class Scripted(Env):
                 "above 0",
                 bool,
             )
+
+    @property
+    def comparator_name(self) -> str:
+        return BEST_FIXED_ARM if self.comparator == "fixed" else super().comparator_name
 
     @property
     def max_horizon(self) -> int:

@@ -1,0 +1,28 @@
+"""Thompson sampling with Beta posteriors."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._policies.base import Choice
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
+
+
+class BetaThompson(MultiArmedPolicy):
+    """Draws each arm's mean from Beta(1 + successes, 1 + failures), and plays the highest.
+
+    A reward r between 0 and 1 counts as r successes and 1 − r failures.
+
+    Args:
+        reward_range: (low, high), which is rescaled to [0, 1]. A reward outside it is reported.
+    """
+
+    def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
+        successes = state.totals.value
+        shapes = 1 + jnp.stack([successes, state.pulls.learnt - successes])
+        # The log-odds of a Beta draw, which do not round to a tie near 0 or 1.
+        logs = jax.random.loggamma(key, shapes.astype(jnp.float32), dtype=jnp.float32)
+        odds = logs[0] - logs[1]
+        arm = jnp.argmax(jnp.where(mask, odds, -jnp.inf)).astype(jnp.int32)
+        ok = jnp.any(mask) & jnp.all(jnp.isfinite(odds))
+        return Choice(arm, jnp.array(jnp.nan, successes.dtype), ok)

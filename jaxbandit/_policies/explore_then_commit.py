@@ -1,0 +1,51 @@
+"""Explore-then-commit."""
+
+from dataclasses import KW_ONLY
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit import _checks
+from jaxbandit._policies.base import Choice, IndexPolicy
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
+
+
+class ExploreThenCommit(MultiArmedPolicy, IndexPolicy):
+    """Plays each arm n times, then for good the arm with the best mean over those pulls.
+
+    Args:
+        pulls: n. By default ⌈(T/K)^{2/3} (ln T)^{1/3}⌉, for horizon T and K arms.
+        reward_range: (low, high), which is rescaled to [0, 1]. A reward outside it is reported.
+    """
+
+    _: KW_ONLY
+    pulls: int | None = eqx.field(default=None, static=True)
+
+    def __check_init__(self) -> None:
+        if self.pulls is not None:
+            _checks.integer("pulls", self.pulls, minimum=1)
+
+    def scores(self, state: ArmState, features: Array) -> Array:
+        return self._explored_means(state)
+
+    def candidates(self, state: ArmState, mask: Array) -> Array:
+        mask = state.pulls.warm_up(self._exploration(state), mask)
+        # Among equal means, stay with the arm that won the first toss.
+        means, chosen = self._explored_means(state), state.pulls.chosen
+        best = mask & (means == jnp.max(jnp.where(mask, means, -jnp.inf)))
+        return mask & ~(best & (chosen < jnp.max(jnp.where(best, chosen, 0))))
+
+    def _term(self, state: ArmState, choice: Choice, reward: Array) -> Array:
+        return jnp.where(state.pulls.learnt[choice.arm] < self._exploration(state), reward, 0)
+
+    def _explored_means(self, state: ArmState) -> Array:
+        return state.totals.value / jnp.clip(state.pulls.learnt, 1, self._exploration(state))
+
+    def _exploration(self, state: ArmState) -> Array | int:
+        return self.pulls or default_pulls(state.horizon, len(state.totals.value))
+
+
+def default_pulls(horizon: Array | int, arms: int) -> Array:
+    pulls = (horizon / arms) ** (2 / 3) * jnp.log(horizon) ** (1 / 3)
+    return jnp.maximum(1, jnp.ceil(pulls)).astype(jnp.int32)

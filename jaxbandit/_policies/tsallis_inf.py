@@ -1,0 +1,52 @@
+"""Tsallis-INF, which is near optimal on stochastic and adversarial arms alike."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._policies.base import Choice, RandomisedPolicy
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy, importance_weighted_loss
+
+
+class TsallisINF(MultiArmedPolicy, RandomisedPolicy):
+    """Follows the leader, regularised by −2 Σ √p, at the rate 1/√t.
+
+    In round t it plays an arm with probability t/(L̂ − x)², where L̂ is the arm's
+    importance-weighted total loss, and x < min L̂ makes the probabilities add up to 1.
+
+    Args:
+        reward_range: (low, high), which is rescaled to [0, 1]. A reward outside it is reported.
+    """
+
+    def probabilities(self, state: ArmState, features: Array, mask: Array) -> Array:
+        losses = state.totals.value
+        t = (1 + jnp.sum(state.pulls.learnt)).astype(losses.dtype)
+        gaps = (losses - jnp.min(jnp.where(mask, losses, jnp.inf))) * lax.rsqrt(t)
+        gaps = jnp.where(mask, gaps, 0)
+        weights = jnp.where(mask, (gaps + _normaliser(gaps, mask)) ** -2, 0)
+        return weights / jnp.sum(weights)
+
+    def _term(self, state: ArmState, choice: Choice, reward: Array) -> Array:
+        return importance_weighted_loss(choice, reward)
+
+
+def _normaliser(gaps: Array, mask: Array) -> Array:
+    """The z in [1, √K] with s(z) = Σ (gap + z)⁻² = 1, given that the least gap is 0.
+
+    1/√s is increasing, concave and nearly straight, so Newton's method on it climbs from z = 1
+    to the root in a few steps and never overshoots.
+    """
+
+    def newton(gaps: Array, z: Array) -> Array:
+        inverse = jnp.where(mask, 1 / (gaps + z), 0)
+        total = jnp.sum(inverse**2)
+        return z + total * (jnp.sqrt(total) - 1) / jnp.sum(inverse**3)
+
+    fixed, one = lax.stop_gradient(gaps), jnp.ones((), gaps.dtype)
+    closeness = 1 + float(jnp.finfo(gaps.dtype).eps) ** 0.5
+    _, z = lax.while_loop(
+        lambda pair: pair[1] > closeness * pair[0],
+        lambda pair: (pair[1], newton(fixed, pair[1])),
+        (0 * one, one),
+    )
+    # One more step polishes the root, and gives it its implicit derivative.
+    return newton(gaps, z)

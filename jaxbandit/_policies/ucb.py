@@ -1,0 +1,33 @@
+"""Upper confidence bounds for multi-armed bandits."""
+
+from dataclasses import KW_ONLY
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit import _checks
+from jaxbandit._policies.base import IndexPolicy
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
+from jaxbandit._pytrees import Real, setting
+
+
+class UCB(MultiArmedPolicy, IndexPolicy):
+    """Plays each arm once, then the argmax of μ̂ + c √(ln T / n), for horizon T and n pulls.
+
+    Args:
+        exploration: The factor c.
+        reward_range: (low, high), which is rescaled to [0, 1]. A reward outside it is reported.
+    """
+
+    _: KW_ONLY
+    exploration: Real = setting(default=2.0)
+
+    def __check_init__(self) -> None:
+        _checks.non_negative("exploration", self.exploration)
+
+    def scores(self, state: ArmState, features: Array) -> Array:
+        pulls = jnp.maximum(state.pulls.learnt, 1)
+        return state.means() + self.exploration * jnp.sqrt(jnp.log(state.horizon) / pulls)
+
+    def candidates(self, state: ArmState, mask: Array) -> Array:
+        return state.pulls.warm_up(1, mask)

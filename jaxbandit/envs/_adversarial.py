@@ -1,0 +1,161 @@
+"""Multi-armed bandits with an adversary, from wholly adversarial to nearly stochastic."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import Real, setting, take
+from jaxbandit.envs import _draws
+from jaxbandit.envs._base import Round
+from jaxbandit.envs._multi_armed import MultiArmedEnv, check_probabilities, coin, one_hot_round
+from jaxbandit.envs._scripted import BEST_FIXED_ARM, best_fixed_gains
+
+
+class Adversarial(MultiArmedEnv):
+    """An oblivious adversary, who wrote the table `rewards`, of shape (T, K), beforehand.
+
+    Regret at t is against the one arm with the best total up to t, so it can be negative.
+    """
+
+    rewards: Any = setting()
+
+    def __check_init__(self) -> None:
+        _checks.array("rewards", self.rewards, T=None, K=None)
+
+    @property
+    def comparator_name(self) -> str:
+        return BEST_FIXED_ARM
+
+    @property
+    def max_horizon(self) -> int:
+        return len(self.rewards)
+
+    def start(self, key: Array) -> Array:
+        return best_fixed_gains(self.rewards, jnp.ones(self.rewards.shape, bool))
+
+    def observe(self, state: Array, key: Array, t: Array) -> Round:
+        return one_hot_round(take(self.rewards, t))._replace(best=take(state, t))
+
+    def respond(self, state: Array, key: Array, round: Round, arm: Array) -> tuple[Array, Array]:
+        return state, take(round.values, arm)
+
+
+def against_ucb(horizon: int) -> Adversarial:
+    """A table of two arms on which `UCB()`, run to this horizon, has regret above T/2.
+
+    A deterministic policy can be replayed beforehand. The arm that it will pass over pays 1, and
+    the one it will choose pays 0 or 0.25, whichever leaves its next indices further from a tie.
+    """
+    _checks.integer("horizon", horizon, minimum=2)
+    table, totals, pulls = np.ones((horizon, 2)), np.array([0.4, 0.6]), np.ones(2)
+    table[:2] = totals
+
+    def lead(totals: np.ndarray) -> float:
+        return np.diff(totals / pulls + 2 * np.sqrt(np.log(horizon) / pulls)).item()
+
+    for row in table[2:]:
+        chosen = np.arange(2) == (lead(totals) > 0)
+        pulls += chosen
+        row[chosen] = 0.25 if abs(lead(totals + 0.25 * chosen)) > abs(lead(totals)) else 0
+        totals += row * chosen
+    return Adversarial(table)
+
+
+class StochasticallyConstrained(MultiArmedEnv):
+    """Bernoulli arms whose gaps are fixed, while their means jump together.
+
+    In even phases the best mean is 1, and in odd ones the worst is 0. Phase i, from 0, lasts
+    about `growth`ⁱ rounds. Regret is against the best mean: the sum of the played arms' gaps.
+
+    Args:
+        gaps: How far each arm's mean is below the best, so the least is 0.
+        growth: The ratio of a phase's length to that of the one before.
+    """
+
+    gaps: Any = setting()
+    growth: Real = setting(default=1.6)
+
+    def __check_init__(self) -> None:
+        _checks.array("gaps", self.gaps, K=None)
+        check_probabilities("gaps", self.gaps)
+        _checks.number("the least of the gaps", self.gaps.min(), "0", lambda gap: gap == 0)
+        _checks.number("growth", self.growth, "above 1", lambda growth: growth > 1)
+
+    def start(self, key: Array) -> None:
+        return None
+
+    def observe(self, state: None, key: Array, t: Array) -> Round:
+        # The half keeps a round off the boundary, where rounding would decide its phase.
+        phase = jnp.floor(jnp.log1p((t + 0.5) * (self.growth - 1)) / jnp.log(self.growth))
+        return one_hot_round(jnp.where(phase % 2 == 0, 1, jnp.max(self.gaps)) - self.gaps)
+
+    def respond(self, state: None, key: Array, round: Round, arm: Array) -> tuple[None, Array]:
+        return state, coin(_draws.uniform(key), take(round.values, arm))
+
+
+class Corruption(NamedTuple):
+    theta: Array
+    spent: Array
+
+
+def _hide_the_best_arm(rewards: Array, means: Array, t: Array) -> Array:
+    return jnp.where(means == jnp.max(means), 0.0, 1.0)
+
+
+class Corrupted(MultiArmedEnv):
+    """Bernoulli arms whose rewards an adversary alters, within 2 Σₜ ‖changeₜ‖∞ ≤ `budget`.
+
+    Regret is against the arm with the best true mean. `state.spent` is the budget used so far.
+
+    Args:
+        means: An array, or a prior `key -> means` that is drawn once a run.
+        budget: C.
+        adversary: A function `(rewards, means, t) -> rewards` over all arms, which does not see
+            the round's choice. Its wishes are cut to [0, 1] and to the budget. By default the
+            best arm pays 0 and the others 1, from the first round until the budget is spent.
+        judged_on: With "means", regret sums the played arms' true gaps, and any learner can be
+            made to pay in proportion to C. With "rewards" it counts the adversary's changes too,
+            and that is the regret which Tsallis-INF keeps to O(U + √(CU)).
+    """
+
+    means: Any = setting()
+    budget: Real = setting()
+    adversary: Callable[[Array, Array, Array], Array] = setting(default=_hide_the_best_arm)
+    judged_on: str = eqx.field(default="means", static=True)
+
+    def __check_init__(self) -> None:
+        if not callable(self.means):
+            _checks.array("means", self.means, K=None)
+        check_probabilities("means", self.means)
+        _checks.non_negative("budget", self.budget)
+        _checks.one_of("judged_on", self.judged_on, ("means", "rewards"))
+
+    @property
+    def comparator_name(self) -> str:
+        altered = ", on the altered rewards" if self.judged_on == "rewards" else ""
+        return super().comparator_name + altered
+
+    def start(self, key: Array) -> Corruption:
+        return Corruption(_draws.given_or_drawn(self.means, key), jnp.zeros(()))
+
+    def observe(self, state: Corruption, key: Array, t: Array) -> Round:
+        means = state.theta
+        honest = coin(_draws.uniform(key, means.shape), means)
+        wanted = jnp.clip(self.adversary(honest, means, t), 0, 1)
+        allowance = jnp.maximum(self.budget - state.spent, 0) / 2
+        change = jnp.clip(wanted - honest, -allowance, allowance)
+        values = means + change if self.judged_on == "rewards" else means
+        round = one_hot_round(values, context=(honest, change))
+        return round._replace(best=take(values, jnp.argmax(means)))
+
+    def respond(
+        self, state: Corruption, key: Array, round: Round, arm: Array
+    ) -> tuple[Corruption, Array]:
+        honest, change = round.context
+        spent = state.spent + 2 * jnp.max(jnp.abs(change))
+        return state._replace(spent=spent), take(honest + change, arm)

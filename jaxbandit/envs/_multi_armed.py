@@ -1,0 +1,87 @@
+"""Stochastic multi-armed bandits. Their actions are one-hot, so linear policies can play too."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit import _checks
+from jaxbandit._pytrees import setting, take
+from jaxbandit.envs import _draws
+from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._noise import GaussianNoise
+from jaxbandit.losses import Mean
+
+
+class Arms(NamedTuple):
+    theta: Array  # The means, which are θ* for one-hot actions.
+
+
+class MultiArmedEnv(Env):
+    @property
+    def comparator_name(self) -> str:
+        return "the arm with the best mean"
+
+    @property
+    def fixed_actions(self) -> bool:
+        return True
+
+
+class StochasticArms(MultiArmedEnv):
+    means: Any = setting()
+
+    def __check_init__(self) -> None:
+        if not callable(self.means):
+            _checks.array("means", self.means, K=None)
+
+    def start(self, key: Array) -> Arms:
+        return Arms(_draws.given_or_drawn(self.means, key))
+
+    def observe(self, state: Arms, key: Array, t: Array) -> Round:
+        return one_hot_round(state.theta)
+
+
+class Bernoulli(StochasticArms):
+    """Arms that pay 1 with probability `means`, else 0. Regret is against the best mean.
+
+    `means` is an array, or a prior `key -> means` that is drawn once a run.
+    """
+
+    def __check_init__(self) -> None:
+        check_probabilities("means", self.means)
+
+    def respond(self, state: Arms, key: Array, round: Round, arm: Array) -> tuple[Arms, Array]:
+        return state, coin(_draws.uniform(key), take(round.values, arm))
+
+
+class Gaussian(StochasticArms):
+    """Gaussian arms. Regret is against the best mean.
+
+    Args:
+        means: An array, or a prior `key -> means` that is drawn once a run.
+        scale: The standard deviation: a number, or one for each arm.
+    """
+
+    scale: Any = setting(default=1.0)
+
+    def __check_init__(self) -> None:
+        GaussianNoise(Mean(), self.scale).start(_draws.shape_of(self.means)[0])
+
+    def respond(self, state: Arms, key: Array, round: Round, arm: Array) -> tuple[Arms, Array]:
+        mean, scale = take((round.values, jnp.broadcast_to(self.scale, state.theta.shape)), arm)
+        return state, mean + scale * _draws.normal(key)
+
+
+def one_hot_round(values: Array, context: Any = None) -> Round:
+    return Round.of(jnp.eye(len(values)), values, context=context)
+
+
+def coin(uniform: Array, probability: Array) -> Array:
+    """1 or 0. A prior can give an impossible probability, and the NaN then gets reported."""
+    return jnp.where((probability >= 0) & (probability <= 1), uniform < probability, jnp.nan)
+
+
+def check_probabilities(name: str, value: Array | Callable[..., Array]) -> None:
+    if not callable(value):
+        _checks.entries(name, value, "between 0 and 1", lambda p: (p >= 0) & (p <= 1))
