@@ -18,6 +18,10 @@ SMALL_DIM = 24
 """Up to here, plain array code beats library calls, and it can be compiled into one kernel."""
 
 
+def matvec(matrix: Float[Array, "d d"], x: Float[Array, " d"]) -> Float[Array, " d"]:
+    return jnp.sum(matrix * x[None], axis=1) if len(x) <= SMALL_DIM else matmul(matrix, x)
+
+
 def gram(x: Float[Array, "d n"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
     """Σ wₛ xₛ xₛᵀ over the columns of `x`."""
     dim, count = x.shape
@@ -63,25 +67,25 @@ class Metric(NamedTuple):
         gain = -jnp.sum(jnp.log(ridge * jnp.diagonal(root) ** 2))
         return cls(Sum.of(root), Sum.of(gain))
 
-    def plus(self, x: Float[Array, " d"], weight: Real) -> "Metric":
-        """Add w x xᵀ to A in O(d²), by Potter's square-root update."""
-        white = matmul(self.root.value, x)
-        growth = weight * jnp.sum(white**2)
+    def plus(self, x: Float[Array, " d"], weight: Real) -> tuple["Metric", Float[Array, " d"]]:
+        """Add w x xᵀ to A in O(d²), by Potter's square-root update. Also return the new A⁻¹x."""
+        white = matvec(self.root.value, x)
+        solved, growth = matvec(self.root.value.T, white), weight * jnp.sum(white**2)
         shrink = weight / (1 + growth + jnp.sqrt(1 + growth))
-        change = jnp.outer(-shrink * white, matmul(white, self.root.value))
-        return Metric(self.root.plus(change), self.gain.plus(jnp.log1p(growth)))
+        root = self.root.plus(jnp.outer(-shrink * white, solved))
+        return Metric(root, self.gain.plus(jnp.log1p(growth))), solved / (1 + growth)
 
     def solve(self, b: Float[Array, " d"]) -> Float[Array, " d"]:
         """A⁻¹ b."""
-        return matmul(matmul(self.root.value, b), self.root.value)
+        return matvec(self.root.value.T, matvec(self.root.value, b))
 
     def widths(self, features: Float[Array, "K d"]) -> Float[Array, " K"]:
         """‖x‖ in the norm of A⁻¹, for each row x. With blocks, row k is measured in block k."""
         root = self.root.value
-        if root.ndim == 2:
+        if root.ndim == 2 and len(root) > SMALL_DIM:
             white = matmul(features, root.T)
         else:
-            white = jnp.sum(root * features[:, None, :], axis=-1)
+            white = jnp.sum(root.reshape(-1, *root.shape[-2:]) * features[:, None], axis=-1)
         return safe_sqrt(jnp.sum(white**2, axis=-1))
 
     def information_gain(self) -> Float[Array, ""]:
@@ -97,16 +101,28 @@ def largest_gain(count: Any, dim: int, ridge: Real, action_bound: Real) -> Array
 def _eliminate(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
     """The inverse of the Cholesky factor, by Gaussian elimination on [A | I]."""
     dim = len(matrix)
-    rows = jnp.arange(dim)[:, None]
+    padding = -2 * dim % 8  # Rows that fill whole vector registers are faster.
+    table = jnp.concatenate([matrix, jnp.eye(dim, dim + padding, dtype=matrix.dtype)], axis=1)
     # No true pivot is below the ridge, and one below the rounding error is noise.
     floors = jnp.maximum(ridge, jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix))
 
-    def eliminate(j: Array, table: Array) -> Array:
-        row = table[j] * lax.rsqrt(jnp.maximum(table[j, j], floors[j]))
-        return jnp.where(rows == j, row, table - jnp.where(rows > j, row[:dim, None], 0) * row)
+    def add_row(j: Array | int, done: Array) -> Array:
+        row = table[j] - matmul(done[:, j], done)
+        row *= lax.rsqrt(jnp.maximum(row[j], floors[j]))
+        return lax.dynamic_update_index_in_dim(done, row, j, axis=0)
 
-    table = jnp.concatenate([matrix, jnp.eye(dim, dtype=matrix.dtype)], axis=1)
-    return lax.fori_loop(0, dim, eliminate, table)[:, dim:]
+    def looped() -> Array:
+        return lax.fori_loop(0, dim, add_row, jnp.zeros_like(table))[:, dim : 2 * dim]
+
+    def unrolled() -> Array:
+        # Each operation of a loop is a launch on an accelerator, where these few can be fused.
+        rest, rows = table[:, : 2 * dim], []
+        for j in range(dim):
+            rows.append(rest[0] * lax.rsqrt(jnp.maximum(rest[0, j], floors[j])))
+            rest = rest[1:] - jnp.outer(rows[j][j + 1 : dim], rows[j])
+        return jnp.stack(rows)[:, dim:]
+
+    return lax.platform_dependent(cpu=looped, default=unrolled)
 
 
 def _cholesky(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:

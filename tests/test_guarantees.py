@@ -77,12 +77,20 @@ def test_tsallis_inf_is_not_fooled_by_switching_means():
 
 
 def test_tsallis_inf_grows_gently_with_corruption():
-    budgets = np.array([0, 25, 100, 400])
-    envs = [jb.envs.Corrupted([0.75, 0.25], budget) for budget in budgets]
-    regrets = np.array([mean_regret(jb.TsallisINF(), env, 10**4) for env in envs])
-    assert (np.diff(regrets) > 0).all()
-    print(regrets)
-    assert (regrets <= regrets[0] + 2 * budgets).all()
+    budgets, horizon = np.array([0, 25, 100, 400, 1600]), 10**4
+
+    def regrets(policy, judged_on):
+        envs = [jb.envs.Corrupted([0.75, 0.25], c, judged_on=judged_on) for c in budgets]
+        return np.array([mean_regret(policy, env, horizon) for env in envs])
+
+    # The theorem's U + √(CU), with the uncorrupted regret as U.
+    altered = regrets(jb.TsallisINF(), "rewards")
+    assert (altered <= altered[0] + np.sqrt(budgets * altered[0])).all()
+    # In true gaps it pays under one unit for each of C, where a policy that commits never recovers.
+    true = regrets(jb.TsallisINF(), "means")
+    assert (np.diff(true) > 0).all()
+    assert (true <= true[0] + budgets).all()
+    assert regrets(jb.ExploreThenCommit(), "means")[-1] > 3 * true[-1]
 
 
 def test_optimism_pays_more_as_the_third_action_nears_the_best():

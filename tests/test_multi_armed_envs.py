@@ -73,6 +73,8 @@ def test_corruption_spends_its_budget_and_no_more(budget):
     np.testing.assert_allclose(changes, np.clip(budget / 2 - np.arange(200), 0, 1))
     assert run.env_state.spent == budget
     assert run.regret[-1] == run.action.sum()
+    altered = uniform_run(jb.envs.Corrupted([1, 0], budget, judged_on="rewards"), 200)
+    assert altered.regret[-1] == 200 - budget / 2 - altered.reward.sum()
 
 
 def test_a_users_adversary_is_held_to_the_range():

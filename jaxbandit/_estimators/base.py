@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -31,7 +32,14 @@ class Sample(NamedTuple):
         return jnp.sum(take(theta, self.block) * self.x)
 
     def added_to(self, metric: Metric, weight: Real) -> Metric:
-        return put(metric, self.block, take(metric, self.block).plus(self.x, weight))
+        return self.stored(metric, take(metric, self.block).plus(self.x, weight)[0])
+
+    def stored(self, blocks: T, new: T) -> T:
+        """`blocks`, with `new` as this sample's block."""
+        if self.block is not None:
+            # XLA cannot fuse across a branch. Fused with its reads, the write copies every block.
+            new = lax.cond(self.block >= 0, lambda: new, lambda: jax.tree.map(jnp.zeros_like, new))
+        return put(blocks, self.block, new)
 
     def curvature_added_to(self, metric: Metric, loss: Loss, theta: Array) -> Metric:
         return self.added_to(metric, loss.curvature(self.y, self.prediction(theta)))

@@ -53,7 +53,7 @@ class Exact(Estimator):
         else:
             assert isinstance(data, History)
             solution, working_set = refit(problem, data, take(working_sets, block), sample, start)
-            working_sets = put(working_sets, block, working_set)
+            working_sets = sample.stored(working_sets, working_set)
         theta = put(self.theta, block, solution.theta)
         return type(self)(theta, solution.hessian, solution.converged, data, working_sets)
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxbandit._estimators.base import Estimator, LocalMetric, Sample
 from jaxbandit._linalg import Metric
-from jaxbandit._pytrees import put, repeat, take
+from jaxbandit._pytrees import repeat, take
 from jaxbandit._solvers.erm import Problem
 from jaxbandit._spec import Spec
 from jaxbandit._summation import Sum
@@ -17,9 +17,10 @@ from jaxbandit.losses import Loss
 def newton_step(loss: Loss, sample: Sample, theta: Sum, hessian: Metric) -> tuple[Sum, Metric]:
     """Add the sample's curvature to the Hessian, and step on its gradient, in O(d²)."""
     xi = sample.prediction(theta.value)
-    hessian = sample.added_to(hessian, loss.curvature(sample.y, xi))
-    step = -loss.slope(sample.y, xi) * take(hessian, sample.block).solve(sample.x)
-    return put(theta, sample.block, take(theta, sample.block).plus(step)), hessian
+    block_theta, block_hessian = take((theta, hessian), sample.block)
+    block_hessian, direction = block_hessian.plus(sample.x, loss.curvature(sample.y, xi))
+    block_theta = block_theta.plus(-loss.slope(sample.y, xi) * direction)
+    return sample.stored((theta, hessian), (block_theta, block_hessian))
 
 
 class Recursive(Estimator):

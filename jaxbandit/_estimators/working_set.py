@@ -47,6 +47,7 @@ class WorkingSet(NamedTuple):
     norm: Float[Array, "d d"]  # A
     dual_norm: Metric
     radius: Float[Array, ""]
+    latest_hessian: Float[Array, "d d"]  # Of all samples, at the latest fit.
     # The expansion of the folded samples, at the anchor.
     gradient: Sum
     hessian: Sum
@@ -59,7 +60,7 @@ class WorkingSet(NamedTuple):
         nothing = Expansion.zero(origin)
         anchor = _anchor(origin, nothing.hessian, lax.stop_gradient(problem.reg))
         unbounded = jnp.array(jnp.inf, spec.dtype)
-        return cls(x, x[0], jnp.int32(0), *anchor, unbounded, *_folded(nothing))
+        return cls(x, x[0], jnp.int32(0), *anchor, unbounded, nothing.hessian, *_folded(nothing))
 
     def admit(self, loss: Loss, sample: Sample) -> "WorkingSet":
         """Keep the sample if it is near and there is room. Otherwise fold it."""
@@ -113,7 +114,11 @@ def _refit(
         return solution, _rebuild(problem, history, sample.block, solution, len(working_set.y))
 
     working_set = working_set.admit(problem.loss, sample)
+    # Unless a residual changes sign, this step lands on the fit, and the solver only confirms it.
+    new = expand(problem.loss, start, sample.x[:, None], sample.y[None], jnp.ones(1, start.dtype))
+    start -= Metric.of(working_set.latest_hessian + new.hessian, problem.reg).solve(new.gradient)
     solution = problem.solve(partial(working_set.expand, problem.loss), start)
+    working_set = working_set._replace(latest_hessian=solution.hessian)
     return rarely(~working_set.certifies(solution.theta), from_history, (solution, working_set))
 
 
@@ -129,7 +134,9 @@ def _rebuild(
     slots = jnp.searchsorted(ranks, jnp.arange(1, capacity + 1, dtype=jnp.int32))
     x, y = (jnp.take(buffer, slots, axis=-1, mode="clip") for buffer in (history.x, history.y))
     folded = history.expand(problem.loss, block, anchor, skip=near)
-    return WorkingSet(x, y, ranks[-1], anchor, norm, dual_norm, radius, *_folded(folded))
+    return WorkingSet(
+        x, y, ranks[-1], anchor, norm, dual_norm, radius, solution.hessian, *_folded(folded)
+    )
 
 
 def _anchor(theta: Array, hessian: Array, reg: Real) -> tuple[Array, Array, Metric]:

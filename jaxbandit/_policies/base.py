@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._pytrees import take
@@ -68,9 +70,9 @@ class IndexPolicy(Policy):
         finite = jnp.isfinite(scores)
         ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
         # Without a margin, rounding would decide between arms whose scores are equal in theory.
-        scale = jnp.max(jnp.where(mask & finite, jnp.abs(scores), 0))
+        scale = _largest(jnp.where(mask & finite, jnp.abs(scores), 0))
         margin = _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale
-        choice = choose_uniformly(key, mask & (ranked >= jnp.max(ranked) - margin))
+        choice = choose_uniformly(key, mask & (ranked >= _largest(ranked) - margin))
         return choice._replace(ok=choice.ok & jnp.all(finite | ~mask))
 
 
@@ -111,11 +113,25 @@ def checked_scores(
 
 
 def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:
-    ranks = jnp.cumsum(jnp.asarray(mask, bool), dtype=jnp.int32)
-    count = ranks[-1]
-    rank = (_uniform(key) * count).astype(jnp.int32)
-    arm = jnp.sum(ranks <= jnp.minimum(rank, count - 1), dtype=jnp.int32)
-    return Choice(arm, -jnp.log(count.astype(float)), count > 0)
+    mask, uniform = jnp.asarray(mask, bool), _uniform(key)
+    count = jnp.sum(mask, dtype=jnp.int32)
+
+    def the_only_one() -> tuple[Array, Array]:
+        return jnp.sum(jnp.where(mask, jnp.arange(len(mask)), 0), dtype=jnp.int32), jnp.zeros(())
+
+    def one_of_several() -> tuple[Array, Array]:
+        rank = jnp.minimum((uniform * count).astype(jnp.int32), count - 1)
+        arm = jnp.sum(jnp.cumsum(mask, dtype=jnp.int32) <= rank, dtype=jnp.int32)
+        return arm, -jnp.log(count.astype(float))
+
+    # Ties are rare, and their running sum would be a large part of a small policy's round.
+    return Choice(*lax.cond(count > 1, one_of_several, the_only_one), count > 0)
+
+
+def _largest(values: Float[Array, " K"]) -> Float[Array, ""]:
+    """The maximum of values that hold no NaN. Not looking for one makes it faster."""
+    lowest = np.array(-np.inf, values.dtype)
+    return lax.reduce(lax.stop_gradient(values), lowest, lambda a, b: lax.select(a > b, a, b), [0])
 
 
 def _uniform(key: PRNGKeyArray) -> Float[Array, ""]:

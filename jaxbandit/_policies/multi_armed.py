@@ -20,9 +20,6 @@ class ArmState(NamedTuple):
     horizon: Float[Array, ""]
     strayed: Bool[Array, ""]  # Whether a reward has been out of range.
 
-    def means(self) -> Float[Array, " K"]:
-        return self.totals.value / jnp.maximum(self.pulls.learnt, 1)
-
 
 class MultiArmedPolicy(Policy):
     """Keeps one total for each arm, of rewards that are rescaled from `reward_range` to [0, 1]."""

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Int
 
 
@@ -26,8 +27,11 @@ class Pulls(NamedTuple):
         """Narrow the mask to its least chosen arm, if that was chosen under `rounds` times."""
         if isinstance(rounds, int) and rounds == 0:
             return mask
+        mask = jnp.asarray(mask)
         counts = jnp.where(mask, self.chosen, rounds)
-        return jnp.where(jnp.min(counts) < rounds, self._only(jnp.argmin(counts)), mask)
+        return lax.cond(
+            jnp.any(counts < rounds), lambda: self._only(jnp.argmin(counts)), lambda: mask
+        )
 
     def _only(self, arm: Array) -> Bool[Array, " K"]:
         return jnp.arange(len(self.chosen)) == arm

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit import _checks
 from jaxbandit._policies.base import IndexPolicy
@@ -26,8 +26,9 @@ class UCB(MultiArmedPolicy, IndexPolicy):
         _checks.non_negative("exploration", self.exploration)
 
     def scores(self, state: ArmState, features: Array) -> Array:
-        pulls = jnp.maximum(state.pulls.learnt, 1)
-        return state.means() + self.exploration * jnp.sqrt(jnp.log(state.horizon) / pulls)
+        totals = state.totals.value
+        width = lax.rsqrt(jnp.maximum(state.pulls.learnt, 1).astype(totals.dtype))
+        return totals * width**2 + self.exploration * jnp.sqrt(jnp.log(state.horizon)) * width
 
     def candidates(self, state: ArmState, mask: Array) -> Array:
         return state.pulls.warm_up(1, mask)
