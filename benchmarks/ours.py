@@ -24,6 +24,35 @@ def simulate(
     return timed(play, runs * horizon, repeats)
 
 
+def sweep(runs: int, keep: bool) -> Timing:
+    """100 points of OGD, keeping every round, on disk too if `keep`."""
+    grid = {"p": np.linspace(0.05, 0.5, 10), "sigma": np.geomspace(0.01, 1, 10)}
+
+    def build(p: float, sigma: float) -> tuple[jb.Policy, jb.Env]:
+        policy = jb.LinUCBOGD(jb.losses.Expectile(p), sigma=sigma, reg=0.1, warmup=5, per_arm=True)
+        return policy, jb.envs.linear_expectile(p)
+
+    def play() -> np.ndarray:
+        with tempfile.TemporaryDirectory() as folder:
+            results = jb.sweep(
+                build, grid, HORIZON, runs, out=folder if keep else None, progress=False
+            )
+        return results.regret[..., -1]
+
+    return timed(play, 100 * runs * HORIZON, repeats=2)
+
+
+def unswept(runs: int) -> Timing:
+    """As many rounds as `sweep`, at one of its points."""
+    policy = jb.LinUCBOGD(jb.losses.Expectile(0.25), sigma=0.1, reg=0.1, warmup=5, per_arm=True)
+    env = jb.envs.linear_expectile(0.25)
+
+    def play() -> np.ndarray:
+        return jb.simulate(policy, env, HORIZON, 100 * runs, progress=False).regret[..., -1]
+
+    return timed(play, 100 * runs * HORIZON, repeats=2)
+
+
 def rates(cases: list[tuple]) -> list[float]:
     return [float(f"{simulate(*case, repeats=2).rate:.3g}") for case in cases]
 

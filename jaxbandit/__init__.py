@@ -1,6 +1,8 @@
 """A JAX simulator for risk-aware bandits."""
 
 from jaxbandit import datasets, envs, experiments, losses, projections, theory
+from jaxbandit._gradients.expected_regret import expected_regret
+from jaxbandit._gradients.tune import Tuned, tune
 from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit._policies.beta_thompson import BetaThompson
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
@@ -8,9 +10,11 @@ from jaxbandit._policies.exp3 import Exp3
 from jaxbandit._policies.explore_then_commit import ExploreThenCommit
 from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
+from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.tsallis_inf import TsallisINF
 from jaxbandit._policies.ucb import UCB
 from jaxbandit._policies.uniform import Uniform
+from jaxbandit._reports.grids import best_point, plot_facets, plot_heatmap
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
 from jaxbandit._rollout import Trajectory, rollout
@@ -18,6 +22,8 @@ from jaxbandit._simulate import simulate
 from jaxbandit._solvers.erm import Fit, fit
 from jaxbandit._solvers.risk import risk
 from jaxbandit._spec import Spec
+from jaxbandit._storage.netcdf import load, save
+from jaxbandit._sweep import sweep
 from jaxbandit._version import __version__
 from jaxbandit.envs import Env, Round
 
@@ -36,21 +42,31 @@ __all__ = [
     "Policy",
     "RandomisedPolicy",
     "Round",
+    "Softmax",
     "Spec",
     "Trajectory",
     "TsallisINF",
+    "Tuned",
     "Uniform",
     "__version__",
+    "best_point",
     "datasets",
     "envs",
+    "expected_regret",
     "experiments",
     "fit",
+    "load",
     "losses",
+    "plot_facets",
+    "plot_heatmap",
     "plot_regret",
     "projections",
     "risk",
     "rollout",
+    "save",
     "simulate",
     "summary",
+    "sweep",
     "theory",
+    "tune",
 ]

@@ -92,6 +92,11 @@ def repeat(tree: T, rows: int | None) -> T:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *jnp.shape(leaf))), tree)
 
 
+def captured(fn: Callable[[], Any]) -> list[Any]:
+    """Every array that `fn` uses from outside, whether as an attribute or through a closure."""
+    return list(jax.make_jaxpr(fn)().consts)
+
+
 def rarely(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
     """`repair(value)` if `needed`, else `value`. Not differentiable in reverse.
 

@@ -1,22 +1,18 @@
 """Many runs of several policies."""
 
 import contextlib
-import itertools
-import math
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any
 
 import xarray as xr
 
 from jaxbandit import _checks, _faults
-from jaxbandit._execution.chunks import Chunk, play_chunks
-from jaxbandit._execution.job import Job
-from jaxbandit._execution.strategy import choose_strategy, default_devices, thread_count
+from jaxbandit._execution.chunks import plan_chunks, play_chunks
+from jaxbandit._execution.job import Job, Outcome
 from jaxbandit._game import Game, Record
 from jaxbandit._policies.base import Policy
-from jaxbandit._results import Results
+from jaxbandit._progress import progress_bar
+from jaxbandit._results import Results, as_labels
 from jaxbandit.envs import Env
 
 
@@ -56,24 +52,21 @@ def simulate(
         MemoryError: Before anything is played, if the job cannot fit.
     """
     named = name_policies(policies)
-    for name, value in (("runs", runs), ("every", every)):
-        _checks.integer(name, value, minimum=1)
-    _checks.integer("seed", seed)
+    check_counts(runs, every, seed)
     jobs = [
         Job.of(Game.of(policy, env, horizon, feedback_every, record), seed, every)
         for policy in named.values()
     ]
-    results = Results(jobs, {"policy": list(named)}, runs)
-    chunks = plan_chunks(jobs, runs)
-    with (
-        progress_bar(len(jobs) * runs, progress) as bar,
-        contextlib.closing(play_chunks(jobs, chunks, executor)) as outcomes,
-    ):
-        for chunk, outcome in outcomes:
-            results.add(chunk, outcome)
-            bar.update(len(chunk.runs))
-    _faults.warn(results.fault_counts)
+    results = Results(jobs, {"policy": as_labels("policies", named)}, runs)
+    play_missing(results, progress, executor)
+    _faults.warn(results.fault_counts())
     return results.dataset(seed, policies=named, env=env)
+
+
+def check_counts(runs: int, every: int, seed: int) -> None:
+    _checks.integer("runs", runs, minimum=1)
+    _checks.integer("every", every, minimum=1)
+    _checks.integer("seed", seed)
 
 
 def name_policies(policies: Policy | Mapping[str, Policy]) -> dict[str, Policy]:
@@ -86,22 +79,19 @@ def name_policies(policies: Policy | Mapping[str, Policy]) -> dict[str, Policy]:
     return dict(policies)
 
 
-def plan_chunks(jobs: list[Job], runs: int) -> list[Chunk]:
-    devices = default_devices()
-    share = math.ceil(runs / thread_count(devices))
-    by_job = []
-    for index, job in enumerate(jobs):
-        strategy = choose_strategy(job, runs, devices)
-        width = min(share, strategy.width)
-        spans = [range(runs)[first : first + width] for first in range(0, runs, width)]
-        by_job.append([Chunk(index, span, strategy) for span in spans])
-    # Interleaved, so that the threads compile different jobs at the same time.
-    return [chunk for turn in itertools.zip_longest(*by_job) for chunk in turn if chunk]
-
-
-def progress_bar(total: int, progress: bool | None) -> Any:
-    from tqdm.auto import tqdm
-
-    if progress is None:
-        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, unit="run", disable=not progress, leave=False)
+def play_missing(
+    results: Results,
+    progress: bool | None,
+    executor: Executor | None,
+    on_finish: Callable[[int, range, Outcome], None] | None = None,
+) -> None:
+    chunks = plan_chunks(results.jobs, results.missing)
+    with (
+        progress_bar(int(results.missing.sum()), "run", progress) as bar,
+        contextlib.closing(play_chunks(results.jobs, chunks, executor)) as outcomes,
+    ):
+        for chunk, outcome in outcomes:
+            if on_finish:
+                on_finish(chunk.job, chunk.runs, outcome)
+            results.add(chunk.job, chunk.runs, outcome)
+            bar.update(len(chunk.runs))

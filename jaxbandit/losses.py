@@ -19,6 +19,11 @@ __all__ = ["Entropic", "Expectile", "Loss", "Mean", "from_function"]
 class Loss(eqx.Module):
     """A loss ℒ(y, ξ) that is strictly convex in ξ. Subclasses give its value, and nothing else."""
 
+    @property
+    def smooth_curvature(self) -> bool:
+        """A promise that ∂²ℒ is continuous, which more gradients of `expected_regret` need."""
+        return False
+
     @abc.abstractmethod
     def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
         """The loss of predicting `xi` when the reward is `y`."""
@@ -38,6 +43,10 @@ class Loss(eqx.Module):
 
 class Mean(Loss):
     """(y − ξ)²/2, which elicits the mean."""
+
+    @property
+    def smooth_curvature(self) -> bool:
+        return True
 
     def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
         return jnp.subtract(y, xi) ** 2 / 2
@@ -78,6 +87,10 @@ class Entropic(Loss):
         requirement = "finite and not 0 (its limit at 0 is losses.Mean())"
         _checks.number("gamma", self.gamma, requirement, lambda gamma: gamma != 0)
 
+    @property
+    def smooth_curvature(self) -> bool:
+        return True
+
     def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
         return _exp_above_tangent(self.gamma * jnp.subtract(y, xi)) / jnp.abs(self.gamma)
 
@@ -98,12 +111,12 @@ def from_function(fn: Callable[..., Array], /, **params: Any) -> Loss:
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of (y, xi), got {fn!r}")
-    return _FunctionLoss(fn, {name: as_setting(value) for name, value in params.items()})
+    return _FunctionLoss({name: as_setting(value) for name, value in params.items()}, fn)
 
 
 class _FunctionLoss(Loss):
-    fn: Callable[..., Array] = eqx.field(static=True)
     params: dict[str, Any]
+    fn: Callable[..., Array] = setting()
 
     def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
         return _elementwise(lambda y, xi: self.fn(y, xi, **self.params), y, xi)

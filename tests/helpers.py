@@ -1,10 +1,13 @@
+import contextlib
 import os
+import re
 import subprocess
 import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 import jaxbandit as jb
 
@@ -59,3 +62,32 @@ def run_python(code, *args, **env):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@contextlib.contextmanager
+def count_compilations():
+    """Yield a list that gains an entry whenever XLA compiles a program of `simulate`."""
+    compiled = []
+
+    def listen(event, *_, fun_name="", **__):
+        if event.endswith("backend_compile_duration") and re.search(
+            "marked|run_in|unknown", fun_name
+        ):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def finite_differences(fn, point, step=1e-5):
+    flat, unflatten = ravel_pytree(point)
+
+    def at(vector):
+        return float(fn(jax.device_get(unflatten(vector))))
+
+    return unflatten(
+        np.array([at(flat + h) - at(flat - h) for h in step * np.eye(len(flat))]) / (2 * step)
+    )

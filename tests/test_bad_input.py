@@ -86,7 +86,7 @@ CASES = [
     ("'regret' is taken", lambda: play(record={"regret": lambda *_: 0})),
     ("must return one array", lambda: play(record={"state": lambda state, _: state})),
     (
-        "'theta' must have one shape",
+        "'theta' must keep its number of axes",
         lambda: play(
             {"a": jb.LinUCB(), "b": jb.LinUCB(per_arm=True)}, record={"theta": lambda s, _: s.theta}
         ),

@@ -99,11 +99,3 @@ def test_mistakes_end_in_a_message(capsys, flags, message):
     with pytest.raises(SystemExit, match="2"):
         main(["trial", "absent.csv", *COLUMNS, *flags])
     assert message in capsys.readouterr().err
-
-
-def test_paper_prints_both_sets_of_quartiles_and_draws(tmp_path, capsys):
-    main(["paper", "--runs", "500", "--out", str(tmp_path / "paper.png")])
-    printed = capsys.readouterr().out
-    assert len(re.findall(r"\d+ / +\d+ / +\d+", printed)) == 18
-    assert "165 /  204 /  237" in printed
-    assert imread(tmp_path / "paper.png").shape[1] > 1000

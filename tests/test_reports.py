@@ -40,3 +40,33 @@ def test_plot_regret_draws_medians_and_bands_with_plain_labels():
     )
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_first", r"$\cost$"]
     ax.figure.draw_without_rendering()  # As a formula, the second label would raise.
+
+
+def swept(regret):
+    coords = {"policy": ["a"], "x": range(regret.shape[0]), "y": [0.5, 2.0], "t": [9]}
+    return xr.Dataset(
+        {"regret": (("policy", "x", "y", "run", "t"), regret[None, ..., None])}, coords
+    )
+
+
+def test_the_best_point_is_not_flattered_by_its_luck():
+    # All points are alike in truth, so the winner's mean is 0, however good it looked.
+    noise = np.random.default_rng(0).normal(size=(500, 2, 200))
+    best = jb.best_point(swept(noise)).loc["a"]
+    chosen = np.unravel_index(noise[..., :100].mean(axis=-1).argmin(), (500, 2))
+    assert (best["x"], best["y"]) == (chosen[0], [0.5, 2.0][chosen[1]])
+    assert best["mean"] == pytest.approx(noise[chosen][100:].mean())
+    assert noise[chosen][:100].mean() < best["mean_low"] < 0 < best["mean_high"]
+    by_y = jb.best_point(swept(noise), over="x")
+    assert by_y["x"].tolist() == noise[..., :100].mean(axis=-1).argmin(axis=0).tolist()
+
+
+def test_heat_map_and_facets_put_each_point_in_its_place():
+    regret = np.arange(24.0).reshape(3, 2, 4)
+    ax = jb.plot_heatmap(swept(regret), x="x", y="y", ax=Figure().subplots())
+    np.testing.assert_array_equal(ax.images[0].get_array(), regret.mean(axis=-1).T)
+    panel = jb.plot_facets(swept(regret), col="x", row="y").axes[5]
+    assert panel.get_title() == "y = 2, x = 2"
+    assert panel.lines[0].get_ydata() == np.median(regret[2, 1])
+    with pytest.raises(ValueError, match=r"one value of \['y'\]"):
+        jb.plot_facets(swept(regret), col="x")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import EXPECTILE, LINEAR_POLICIES, keys, run_python
+from helpers import EXPECTILE, LINEAR_POLICIES, count_compilations, keys, run_python
 
 ENV = jb.envs.linear_expectile()
 LINUCB = LINEAR_POLICIES["linucb"]
@@ -65,22 +65,13 @@ def test_an_executor_gives_the_same_results():
 
 
 def test_new_values_seeds_and_run_counts_do_not_recompile():
-    compilations = []
-
-    def listen(event, *_, **__):
-        compilations.extend([event] if event.endswith("backend_compile_duration") else [])
-
     def run(p, sigma, reg, seed, runs):
         policy = jb.LinUCBOGD(jb.losses.Expectile(p), sigma=sigma, reg=reg)
         return jb.simulate(policy, jb.envs.gaussian_expectile(p), 41, runs, seed).regret.mean()
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    first = run(0.1, 0.1, 0.5, 0, 5)
-    assert compilations
-    compilations.clear()
-    assert run(0.3, 2, np.float32(3), 1, 7) != first
-    jax.monitoring.unregister_event_duration_listener(listen)
-    assert not compilations
+    with count_compilations() as compiled:
+        assert run(0.1, 0.1, 0.5, 0, 5) != run(0.3, 2, np.float32(3), 1, 7)
+    assert len(compiled) == 1
 
 
 def test_rollout_is_traced_once_and_maps_over_settings():

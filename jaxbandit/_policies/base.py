@@ -125,7 +125,8 @@ def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:
         return arm, -jnp.log(count.astype(float))
 
     # Ties are rare, and their running sum would be a large part of a small policy's round.
-    return Choice(*lax.cond(count > 1, one_of_several, the_only_one), count > 0)
+    arm, log_prob = lax.cond(count > 1, one_of_several, the_only_one)
+    return Choice(arm, log_prob, count > 0)
 
 
 def _largest(values: Float[Array, " K"]) -> Float[Array, ""]:

@@ -69,5 +69,9 @@ class ConvexLinUCB(RiskAwarePolicy):
     def faults(self, state: LinearState) -> dict[str, Array]:
         return state.estimator.faults()
 
+    @property
+    def _plays_by_curvature(self) -> bool:
+        return not self._is_global or self.refit_growth is not None
+
     def _problem(self) -> Problem:
         return Problem(self.loss, self.reg, self.solver)

@@ -48,6 +48,11 @@ class RiskAwarePolicy(LinearPolicy):
         return self._kappa() * self.sigma
 
     @property
+    def _plays_by_curvature(self) -> bool:
+        """Whether scores depend on ∂²ℒ, and so jump where it does."""
+        return not self._is_global
+
+    @property
     def _is_global(self) -> bool:
         return isinstance(self.bonus, str) and self.bonus == "global"
 

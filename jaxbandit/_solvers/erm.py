@@ -1,7 +1,6 @@
 """Regularised empirical risk minimisation, with implicit gradients."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,11 +11,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit import _checks
-from jaxbandit._linalg import Metric
+from jaxbandit._linalg import Metric, matmul
 from jaxbandit._pytrees import Real, as_setting, cast_floats, select
 from jaxbandit._solvers.lbfgs import lbfgs
 from jaxbandit._solvers.newton import newton
-from jaxbandit._solvers.objective import Objective, Solution, expand
+from jaxbandit._solvers.objective import Expansion, Objective, Solution, expand, usable
 from jaxbandit.losses import Loss, Mean, check_loss
 
 SOLVERS = {"newton": newton, "lbfgs": lbfgs}
@@ -126,7 +125,10 @@ def sample_weights(weights: ArrayLike | None, count: int) -> Any:
 
 @jax.jit
 def _fit(problem: Problem, X: Array, y: Array, weights: Array, start: Array | None) -> Fit:
-    objective = partial(expand, problem.loss, x=X.T, y=y, weights=weights)
+    def objective(theta: Array) -> Expansion:
+        used = usable(problem.loss, y, matmul(X, theta), weights)
+        return expand(problem.loss, theta, X.T, y, weights, used)
+
     if start is None:
         # Starting among the rewards keeps an exponential loss from overflowing.
         origin = jnp.zeros(X.shape[1], X.dtype)

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._linalg import gram, matmul
@@ -59,9 +60,10 @@ def expand(
     x: Float[Array, "d n"],
     y: Float[Array, " n"],
     weights: Float[Array, " n"],
+    used: Bool[Array, " n"] | None = None,
 ) -> Expansion:
     """Expand the loss of samples held as columns, the layout in which sums vectorise."""
-    used = weights != 0
+    used = weights != 0 if used is None else used
     # An unused sample must not overflow, even in a branch: 0 × inf is NaN in a gradient.
     y, xi = jnp.where(used, y, 1), jnp.where(used, matmul(theta, x), 1)
     value, slope, curvature = (
@@ -71,6 +73,12 @@ def expand(
     magnitude = jnp.abs(x)
     noise = tolerance(slope, jnp.abs(curvature) * matmul(jnp.abs(theta), magnitude))
     return Expansion(jnp.sum(value), matmul(x, slope), gram(x, curvature), matmul(magnitude, noise))
+
+
+def usable(loss: Loss, y: Array, xi: Array, weights: Array) -> Bool[Array, " n"]:
+    """A sample of weight 0 still has a derivative in its weight. Drop it only if it overflows."""
+    loss, y, xi = lax.stop_gradient((loss, y, xi))
+    return (weights != 0) | jnp.isfinite(loss.slope(y, xi) ** 2 + loss.curvature(y, xi))
 
 
 def tolerance(slope: Array, sensitivity: Array) -> Array:

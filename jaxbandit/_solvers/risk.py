@@ -11,17 +11,19 @@ from jax.typing import ArrayLike
 from jaxbandit import _checks
 from jaxbandit._pytrees import as_setting, cast_floats
 from jaxbandit._solvers.erm import sample_weights
+from jaxbandit._solvers.objective import usable
 from jaxbandit.losses import Loss, check_loss
 
 
 def risk(loss: Loss, samples: ArrayLike, weights: ArrayLike | None = None) -> Array:
     """The ξ that minimises Σ wₛ ℒ(yₛ, ξ), or NaN if the loss has no minimum.
 
-    Works under `jit`, `vmap` and `grad`.
+        Works under `jit`, `vmap` and `grad`.
 
-    >>> from jaxbandit.losses import Expectile
-    >>> round(float(risk(Expectile(0.1), [0.0, 10.0])), 4)
-    1.0
+        >>> from jaxbandit._solvers.objective import usable
+    from jaxbandit.losses import Expectile
+        >>> round(float(risk(Expectile(0.1), [0.0, 10.0])), 4)
+        1.0
     """
     check_loss(loss)
     rewards = as_setting(samples)
@@ -34,13 +36,12 @@ def risk(loss: Loss, samples: ArrayLike, weights: ArrayLike | None = None) -> Ar
 
 @jax.jit
 def _risk(loss: Loss, samples: Array, weights: Array) -> Array:
-    # A sample without weight must not overflow, nor widen the bracket.
-    samples = jnp.where(weights > 0, samples, samples[jnp.argmax(weights)])
-
     def slope(xi: Array) -> Array:
-        return jnp.sum(jnp.where(weights > 0, weights * loss.slope(samples, xi), 0))
+        used = usable(loss, samples, xi, weights)
+        return jnp.sum(jnp.where(used, weights * loss.slope(jnp.where(used, samples, xi), xi), 0))
 
-    low, high = lax.stop_gradient((jnp.min(samples), jnp.max(samples)))
+    weighty = lax.stop_gradient(jnp.where(weights > 0, samples, samples[jnp.argmax(weights)]))
+    low, high = jnp.min(weighty), jnp.max(weighty)
     return lax.custom_root(
         slope, low, lambda f, _: _bisect(f, low, high), lambda g, b: b / g(jnp.ones_like(b))
     )

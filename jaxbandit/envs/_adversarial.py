@@ -41,6 +41,9 @@ class Adversarial(MultiArmedEnv):
     def observe(self, state: Array, key: Array, t: Array) -> Round:
         return one_hot_round(take(self.rewards, t))._replace(best=take(state, t))
 
+    def undifferentiable(self, state: Any, round: Round) -> Any:
+        return ()
+
     def respond(self, state: Array, key: Array, round: Round, arm: Array) -> tuple[Array, Array]:
         return state, take(round.values, arm)
 

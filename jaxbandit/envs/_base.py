@@ -4,8 +4,11 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxbandit._pytrees import captured
 
 
 class Round(NamedTuple):
@@ -50,6 +53,21 @@ class Env(eqx.Module):
         self, state: Any, key: PRNGKeyArray, round: Round, arm: Int[Array, ""]
     ) -> tuple[Any, Float[Array, ""]]:
         """The next state, and the reward for playing `arm`."""
+
+    def log_likelihood(
+        self, state: Any, round: Round, arm: Int[Array, ""], reward: Float[Array, ""]
+    ) -> Float[Array, ""]:
+        """For `expected_regret`: the log-probability of a reward from a discrete law, else 0."""
+        return jnp.zeros(())
+
+    def undifferentiable(self, state: Any, round: Round) -> Any:
+        """For `expected_regret`, which refuses their gradients: the values with which a draw may
+        jump, unless `log_likelihood` scores it. By default, all that the environment uses.
+        """
+        key, zero = jax.random.key(0), jnp.int32(0)
+        return captured(
+            lambda: (self.observe(state, key, zero), self.respond(state, key, round, zero))
+        )
 
     @property
     def comparator_name(self) -> str:

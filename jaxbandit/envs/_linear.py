@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit import _checks
-from jaxbandit._pytrees import Real, setting, take
+from jaxbandit._pytrees import Real, captured, setting, take
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._noise import GaussianNoise, Noise
@@ -72,6 +73,11 @@ class Linear(Env):
         if isinstance(self.noise, Noise):
             return state, value + self.noise.sample(state.noise, key, action, arm)
         return state, value + self.noise(key, action, arm)
+
+    def undifferentiable(self, state: LinearTruth, round: Round) -> Any:
+        if isinstance(self.noise, Noise):
+            return self.noise.undifferentiable()
+        return captured(lambda: self.noise(jax.random.key(0), round.features[0], jnp.int32(0)))
 
 
 def random_linear(loss: Loss, *, dim: int = 5, arms: int = 10, noise_scale: Any = 1.0) -> Linear:

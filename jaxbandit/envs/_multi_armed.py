@@ -41,6 +41,9 @@ class StochasticArms(MultiArmedEnv):
     def observe(self, state: Arms, key: Array, t: Array) -> Round:
         return one_hot_round(state.theta)
 
+    def undifferentiable(self, state: Any, round: Round) -> Any:
+        return ()
+
 
 class Bernoulli(StochasticArms):
     """Arms that pay 1 with probability `means`, else 0. Regret is against the best mean.
@@ -53,6 +56,10 @@ class Bernoulli(StochasticArms):
 
     def respond(self, state: Arms, key: Array, round: Round, arm: Array) -> tuple[Arms, Array]:
         return state, coin(_draws.uniform(key), take(round.values, arm))
+
+    def log_likelihood(self, state: Arms, round: Round, arm: Array, reward: Array) -> Array:
+        mean = take(round.values, arm)
+        return jnp.log(jnp.where(reward == 1, mean, 1 - mean))
 
 
 class Gaussian(StochasticArms):

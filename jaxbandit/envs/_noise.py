@@ -28,6 +28,10 @@ class Noise(eqx.Module):
     def sample(self, constants: Any, key: Array, action: Array, arm: Array) -> Array:
         """One draw, for the played action."""
 
+    def undifferentiable(self) -> Any:
+        """The settings with which a draw jumps."""
+        return ()
+
 
 class GaussianNoise(Noise):
     """Gaussian noise, shifted so that its risk under `loss` is 0.
@@ -107,6 +111,9 @@ class DiscreteNoise(Noise):
         _checks.entries("each arm's total probability", totals, "1", lambda p: np.isclose(p, 1))
         if type(self.loss) not in (Mean, Expectile, Entropic):
             _check_follows_shifts(self.loss)
+
+    def undifferentiable(self) -> Any:
+        return self.probabilities
 
     def risks(self) -> Array:
         """The risk of each arm's outcomes."""

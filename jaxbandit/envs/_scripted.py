@@ -80,6 +80,9 @@ class Scripted(Env):
         round = Round.of(*take((self.features, self.values, self.mask, self.rewards), t))
         return round if state is None else round._replace(best=take(state, t))
 
+    def undifferentiable(self, state: Any, round: Round) -> Any:
+        return ()
+
     def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
         return state, take(round.context, arm)
 

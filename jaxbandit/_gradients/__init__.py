@@ -1,0 +1,1 @@
+"""Gradients of the expected regret, and tuning by them."""

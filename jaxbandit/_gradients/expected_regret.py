@@ -1,0 +1,65 @@
+"""The expected regret, as a value whose gradient is unbiased."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit import _checks
+from jaxbandit._game import Game
+from jaxbandit._gradients.guards import GuardedPolicy, ScoredEnv
+from jaxbandit._policies.base import Policy
+from jaxbandit._pytrees import cast_floats
+from jaxbandit._rollout import rollout
+from jaxbandit.envs import Env
+
+
+def expected_regret(
+    policy: Policy, env: Env, key: Array, horizon: int, runs: int, feedback_every: int = 1
+) -> Array:
+    """The mean final regret of `runs` runs, or NaN if any had a fault (`simulate` says which).
+
+    Its first derivatives, in the parameters of the policy and of the environment, are unbiased
+    estimates of those of the expected regret. They add the pathwise terms to a score function
+    with regret-to-go and a leave-one-out baseline.
+
+    Raises:
+        ValueError: When differentiated in a way that would be silently wrong, with the remedy.
+    """
+    game = Game.of(policy, env, horizon, feedback_every, record=())
+    _checks.integer("runs", runs, minimum=1)
+    return _expected_regret(cast_floats(game), key, int(runs))
+
+
+@jax.jit(static_argnames="runs")
+def _expected_regret(game: Game, key: Array, runs: int) -> Array:
+    policy, env = GuardedPolicy(game.policy), ScoredEnv(game.env)
+    record = "log_prob", {"log_likelihood": _log_likelihood}
+
+    def play(run: Array) -> Any:
+        run_key = jax.random.fold_in(key, run)
+        return rollout(policy, env, run_key, game.horizon, game.feedback_every, record)
+
+    played = jax.vmap(play)(jnp.arange(runs))
+    final = played.regret[:, -1]
+
+    # A reward sways the rounds after it. A choice also decides the regret of its own round.
+    after = lax.stop_gradient(final[:, None] - played.regret)
+    from_now = jnp.concatenate([lax.stop_gradient(final[:, None]), after[:, :-1]], axis=1)
+    score = _score(played.records["log_prob"], from_now)
+    score += _score(played.records["log_likelihood"], after)
+
+    faulty = jnp.any(jnp.stack(list(played.faults.values())))
+    return jnp.mean(final + score) * jnp.where(faulty, jnp.nan, 1)
+
+
+def _log_likelihood(policy_state: Any, env_state: tuple[Any, Array]) -> Array:
+    return env_state[1]
+
+
+def _score(log_probs: Array, regret_to_go: Array) -> Array:
+    """For each run, a zero whose gradient is Σₜ ∇log pₜ × (regret-to-go − the other runs' mean)."""
+    others = (jnp.sum(regret_to_go, axis=0) - regret_to_go) / max(1, len(regret_to_go) - 1)
+    log_probs = jnp.where(jnp.isnan(log_probs), 0, log_probs)  # Intractable, and so refused.
+    return jnp.sum((log_probs - lax.stop_gradient(log_probs)) * (regret_to_go - others), axis=1)

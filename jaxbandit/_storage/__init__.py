@@ -1,0 +1,1 @@
+"""Results on disk. No file holds a pickle, and none is ever seen half written."""
