@@ -132,6 +132,14 @@ def cores() -> None:
         row(f"Cores: {count}", timing, timings[1])
 
 
+def sweep() -> None:
+    heading("A sweep of 100 points × 200 runs × 1,500 rounds of OGD, on all cores", "× simulate")
+    alone = isolated(ours.unswept, 200, cores=None)
+    row("`simulate`, 20,000 runs", alone, alone)
+    for name, keep in (("`sweep`", False), ("`sweep`, with `out=`", True)):
+        row(name, isolated(ours.sweep, 200, keep, cores=None), alone)
+
+
 def paper() -> None:
     start = time.perf_counter()
     isolated(ours.paper_command, cores=2)
@@ -176,6 +184,7 @@ SECTIONS = {
         multi_armed,
         scaling,
         cores,
+        sweep,
         paper,
         memory,
         agreement,

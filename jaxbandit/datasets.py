@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-import pooch
 
 from jaxbandit import _checks
 
@@ -53,6 +52,8 @@ def broadbalk(price: float) -> pd.DataFrame:
 
 
 def _fetch(source: _Source) -> Path:
+    import pooch  # Importing it can warn in a notebook, so only those who load data do.
+
     name = source.url.rpartition("/")[2]
     if folder := os.environ.get("JAXBANDIT_DATA"):
         path = Path(folder, name)

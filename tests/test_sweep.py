@@ -31,6 +31,14 @@ def run_sweep(out=None, build=build, grid=GRID, **options):
     return jb.sweep(build, grid, out=out, **options)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def on_the_cpu():
+    """There a sweep has many chunks, and the processes of a test do not compete for a GPU."""
+    with jax.default_device(jax.devices("cpu")[0]), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
 @pytest.fixture(scope="module")
 def unbroken():
     return run_sweep()

@@ -58,7 +58,7 @@ def plot_heatmap(results: xr.Dataset, x: str, y: str, ax: "Axes | None" = None) 
         axis.set_ticks(ticks, [labels[tick] for tick in ticks], parse_math=False)
         axis.set_label_text(dim, parse_math=False)
     if regret.size <= _MAX_ANNOTATED_CELLS:
-        bright = image.norm.inverse(0.6)
+        bright = np.interp(0.6, (0, 1), image.get_clim())
         for (row, column), value in np.ndenumerate(regret.values):
             colour = "black" if value > bright else "white"
             text = f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.3g}"

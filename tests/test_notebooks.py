@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+
+
+def figures(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return sum("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_draws_its_stored_figures_at_a_small_size(path):
+    notebook = nbformat.read(path, as_version=4)
+    stored = figures(notebook)
+    (sizes,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
+    sizes.source = "HORIZON, RUNS = 40, 8"
+    NotebookClient(notebook, timeout=300).execute()
+    assert figures(notebook) == stored > 0
