@@ -58,7 +58,7 @@ def published() -> None:
     row("Yardstick: exact, in plain JAX", yardstick, yardstick)
     row("Exact, as a NumPy loop", isolated(peers.numpy_loop, published_tape(8)), yardstick)
     if installed("vowpalwabbit"):
-        timing = isolated(peers.vowpal_wabbit, published_tape(18))
+        timing = isolated(peers.vowpal_wabbit, published_tape(36))
         row("Vowpal Wabbit, expectile SquareCB", timing, yardstick)
     for name in ("generic", "exact", "lazy", "OGD", "LinUCB"):
         runs = scaled(64 if name == "generic" else 512)
@@ -97,6 +97,26 @@ def multi_armed() -> None:
     for kind in (jb.UCB, jb.ExploreThenCommit, jb.Exp3, jb.TsallisINF, jb.BetaThompson):
         runs = scaled(32 if kind is jb.BetaThompson else 2048)
         row(f"jaxbandit, {kind.__name__}", on_device(ours.simulate, kind(), env, runs), peer)
+
+
+def auto_bandit() -> None:
+    heading("No tuning against tuning: the 0.1-expectile, T = 1,500", "× Vowpal Wabbit")
+    if not installed("vowpalwabbit"):
+        return
+    envs = {
+        "`gaussian_expectile`": jb.envs.gaussian_expectile(),
+        "the same, with the noisy arm best": jb.envs.gaussian_expectile(theta=(0, 1)),
+        "`linear_expectile`": PUBLISHED,
+        "`synthetic_crop`": isolated(jb.envs.synthetic_crop, LOSS),
+    }
+    for name, env in envs.items():
+        peer = isolated(peers.vowpal_wabbit, isolated(problems.tape, env, 54))
+        row(f"{name}: Vowpal Wabbit, tuned", peer, peer)
+        row(
+            f"{name}: AutoBandit",
+            on_device(ours.simulate, jb.AutoBandit(LOSS), env, scaled(200)),
+            peer,
+        )
 
 
 def curve(title: str, names: tuple[str, ...], points: dict[int, tuple]) -> None:
@@ -182,6 +202,7 @@ SECTIONS = {
         random_linear,
         pymab,
         multi_armed,
+        auto_bandit,
         scaling,
         cores,
         sweep,

@@ -13,7 +13,7 @@ import numpy as np
 
 class Timing(NamedTuple):
     rate: float  # Rounds a second, after compilation.
-    regret: float  # The median, at the horizon.
+    regret: float  # The mean, at the horizon.
     compilation: float = 0.0  # Seconds.
     peak: float = 0.0  # GB of host memory, for the whole process.
 
@@ -26,7 +26,7 @@ def timed(play: Callable[[], Any], rounds: int, repeats: int = 3) -> Timing:
         regrets = np.asarray(play())
         seconds.append(time.perf_counter() - start)
     best = min(seconds[1:] or seconds)
-    return Timing(rounds / best, float(np.median(regrets)), max(0, seconds[0] - best))
+    return Timing(rounds / best, float(np.mean(regrets)), max(0, seconds[0] - best))
 
 
 def isolated(fn: Callable[..., Any], *args: Any, cores: int | None = 1) -> Any:

@@ -44,13 +44,14 @@ def _numpy_run(features: np.ndarray, rewards: np.ndarray, values: np.ndarray) ->
     return regret
 
 
-def vowpal_wabbit(tape: Tape) -> Timing:
-    """Expectile SquareCB, tuned on the first two runs and measured on the others."""
+def vowpal_wabbit(tape: Tape, tuning_runs: int = 4) -> Timing:
+    """Expectile SquareCB, tuned over 12 settings on the first runs, and measured on the rest."""
     runs = list(zip(*tape, strict=True))
-    grid = itertools.product((1, 10, 100), (0.1, 0.5, 2))
-    best = min(grid, key=lambda point: sum(_vowpal_wabbit_run(*run, *point) for run in runs[:2]))
-    rounds = (len(runs) - 2) * HORIZON
-    return timed(lambda: [_vowpal_wabbit_run(*run, *best) for run in runs[2:]], rounds, repeats=0)
+    tuning, measured = runs[:tuning_runs], runs[tuning_runs:]
+    grid = itertools.product((0.1, 1, 10, 100), (0.03, 0.3, 3))
+    best = min(grid, key=lambda point: sum(_vowpal_wabbit_run(*run, *point) for run in tuning))
+    rounds = len(measured) * tape[1].shape[1]
+    return timed(lambda: [_vowpal_wabbit_run(*run, *best) for run in measured], rounds, repeats=0)
 
 
 def _vowpal_wabbit_run(

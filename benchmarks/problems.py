@@ -37,6 +37,8 @@ def _own(y: jax.Array, xi: jax.Array) -> jax.Array:
 def tape(env: jb.Env, runs: int, horizon: int = HORIZON) -> Tape:
     """Draw what every arm would pay in every round."""
 
+    env = jax.device_put(env)
+
     def round(state: Any, key: jax.Array) -> Any:
         observe_key, respond_key = jax.random.split(key)
         offer = env.observe(state, observe_key, 0)

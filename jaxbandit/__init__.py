@@ -3,11 +3,13 @@
 from jaxbandit import datasets, envs, experiments, losses, projections, theory
 from jaxbandit._gradients.expected_regret import expected_regret
 from jaxbandit._gradients.tune import Tuned, tune
+from jaxbandit._policies.auto_bandit import AutoBandit
 from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit._policies.beta_thompson import BetaThompson
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.exp3 import Exp3
 from jaxbandit._policies.explore_then_commit import ExploreThenCommit
+from jaxbandit._policies.fitted import SquareCB, Thompson
 from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
 from jaxbandit._policies.softmax import Softmax
@@ -29,6 +31,7 @@ from jaxbandit.envs import Env, Round
 
 __all__ = [
     "UCB",
+    "AutoBandit",
     "BetaThompson",
     "Choice",
     "ConvexLinUCB",
@@ -44,6 +47,8 @@ __all__ = [
     "Round",
     "Softmax",
     "Spec",
+    "SquareCB",
+    "Thompson",
     "Trajectory",
     "TsallisINF",
     "Tuned",

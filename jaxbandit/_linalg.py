@@ -127,4 +127,6 @@ def _eliminate(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
 
 def _cholesky(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    # Collinear features leave pivots that are rounding noise, which must not turn negative.
+    matrix += 4 * jnp.finfo(matrix.dtype).eps * identity * matrix
     return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from jaxbandit._describe import describe
 from jaxbandit._execution.job import Job, Outcome
-from jaxbandit._execution.strategy import default_devices, free_memory, in_lockstep, size_in_bytes
+from jaxbandit._execution.strategy import default_devices, free_memory, size_in_bytes
 from jaxbandit._pytrees import float_dtype
 from jaxbandit._version import __version__
 
@@ -104,8 +104,7 @@ def as_labels(name: str, values: Iterable[Any]) -> np.ndarray:
 
 def _common_shapes(jobs: list[Job]) -> dict[str, jax.ShapeDtypeStruct]:
     """A record that is smaller in some jobs, as θ is with a smaller d, gets padded with NaN."""
-    lockstep = in_lockstep(default_devices()[0])
-    records = [job.shapes(lockstep)[1].records for job in jobs]
+    records = [job.shapes(lockstep=False)[1].records for job in jobs]
     common = {}
     for name in records[0]:
         shapes = {record[name].shape for record in records}

@@ -8,11 +8,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxbandit import _checks
 
-__all__ = ["broadbalk"]
+__all__ = ["broadbalk", "broadbalk_modern", "restaurant", "synthetic_crop"]
 
 
 class _Source(NamedTuple):
@@ -24,6 +25,21 @@ _BROADBALK = _Source(
     "https://raw.githubusercontent.com/kwstat/agridat/"
     "5919e3fb126c9c6da48946d0e8648d410dbddc53/data/broadbalk.wheat.txt",
     "7995a88a01b43201e9eac691f1c5a07718c5396ba2894710d56b418b3246651d",
+)
+_BROADBALK_MODERN = _Source(
+    "https://raw.githubusercontent.com/Rothamsted-Ecoinformatics/eRA2023/"
+    "73133e6439aaefa9ccd8510cd5347a8e410cdeac/metadata/rbk1/YLD6822/01-BKyld6822/yield_data.csv",
+    "36c91ed31e3358ff50c7ad8d046934bdfedcc8a2a43a57a2cae0d8017ce5e8b0",
+)
+_DDOP = (
+    "https://raw.githubusercontent.com/d3group/ddop/"
+    "fad8f7f319ad1afb96fe7962cd146cb423d178be/ddop/datasets/data/"
+)
+_YAZ_DAYS = _Source(
+    _DDOP + "yaz_data.csv", "fc857e32e4338817a7c184d157cd884f63866347d2efc02dd96c8cd2877d75d9"
+)
+_YAZ_DEMAND = _Source(
+    _DDOP + "yaz_target.csv", "961f9202379aacb941ccc480a9ca33d56682646518a70a78e6bdf361e306b657"
 )
 
 
@@ -44,11 +60,83 @@ def broadbalk(price: float) -> pd.DataFrame:
         `year`, `plot`, `nitrogen` (kg/ha), `grain` (t/ha) and `profit`, which is
         grain − price × nitrogen / 1000.
     """
-    _checks.non_negative("price", price)
     rates = pd.DataFrame({"plot": ["P05", "P06", "P07", "P08"], "nitrogen": [0, 48, 96, 144]})
     frame = pd.read_csv(_fetch(_BROADBALK), sep="\t").merge(rates)
-    frame["profit"] = frame["grain"] - price * frame["nitrogen"] / 1000
-    return frame[["year", "plot", "nitrogen", "grain", "profit"]]
+    return _with_profit(frame[["year", "plot", "nitrogen", "grain"]], price)
+
+
+def broadbalk_modern(price: float) -> pd.DataFrame:
+    """Winter wheat at seven rates of nitrogen on Broadbalk field, 1985–2022.
+
+    The caveats of `broadbalk` apply. One plot-year that has no yield is left out.
+
+    Data: Rothamsted Research (2023), doi:10.23637/rbk1-yld6822-01, CC BY 4.0.
+
+    Returns:
+        The columns of `broadbalk`, and `system`: "no herbicide", "continuous wheat",
+        "first wheat" of a rotation, or "later wheat".
+    """
+    raw = pd.read_csv(
+        _fetch(_BROADBALK_MODERN), na_values="*", dtype={"strip": str}, low_memory=False
+    )
+    strips = raw["strip"].isin(["5", "6", "7", "8", "9", "15", "16"])
+    raw = raw[strips & (raw["cropping"] == "winter wheat") & (raw["harvest_year"] >= 1985)]
+    raw = raw.dropna(subset="grain").reset_index(drop=True)
+    systems = {
+        "no herbicide": raw["section"] == 8,
+        "continuous wheat": raw["section"].isin([0, 1, 6, 9]),
+        "first wheat": raw["year_of_wheat"] == 1,
+    }
+    columns = {
+        "year": raw["harvest_year"],
+        "plot": raw["plot"],
+        "system": np.select(list(systems.values()), list(systems), "later wheat"),
+        "nitrogen": raw["total_fertilizer_n_amount"].astype(int),
+        "grain": raw["grain"],
+    }
+    return _with_profit(pd.DataFrame(columns), price)
+
+
+def restaurant() -> pd.DataFrame:
+    """What seven sizes of order would have earned, on each of 760 days at the Yaz restaurant.
+
+    The demand for chicken is real. The orders, and the profit min(order, demand) − order/2, are
+    our construction.
+
+    Data: Philippi, Buttler and Stein, ddop, BSD-3-Clause.
+
+    Returns:
+        `date`, `weekday`, `demand`, `order` and `profit`, with a row for each day and order.
+    """
+    days = pd.read_csv(_fetch(_YAZ_DAYS)).assign(demand=pd.read_csv(_fetch(_YAZ_DEMAND))["chicken"])
+    days = days.loc[days["is_closed"] == 0, ["date", "weekday", "demand"]]
+    frame = days.merge(pd.DataFrame({"order": [15, 19, 24, 29, 35, 42, 52]}), how="cross")
+    return frame.assign(profit=np.minimum(frame["order"], frame["demand"]) - frame["order"] / 2)
+
+
+def synthetic_crop(price: float = 5.0, *, years: int = 200, seed: int = 0) -> pd.DataFrame:
+    """A SYNTHETIC nitrogen trial, which needs no download and describes no real crop.
+
+    Yield saturates with nitrogen, up to a ceiling that the year's water sets. So fertiliser pays
+    in good years and is lost in droughts, which hit the sandy soil harder.
+
+    Returns:
+        `year`, `soil`, `nitrogen` (kg/ha), `grain` (t/ha) and `profit`, as in `broadbalk`.
+    """
+    _checks.integer("years", years, minimum=1)
+    levels = {"year": range(years), "soil": ["clay", "sand"], "nitrogen": range(0, 250, 50)}
+    frame = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+    rng = np.random.default_rng(seed % 2**64)
+    water = rng.beta(3, 1.5, years)[frame["year"]]
+    ceiling = 10 * water ** np.where(frame["soil"] == "sand", 1.5, 0.7)
+    response = 9 - 6 * np.exp(-frame["nitrogen"] / 100)
+    frame["grain"] = np.minimum(response, ceiling) * rng.lognormal(0, 0.05, len(frame))
+    return _with_profit(frame, price)
+
+
+def _with_profit(frame: pd.DataFrame, price: float) -> pd.DataFrame:
+    _checks.non_negative("price", price)
+    return frame.assign(profit=frame["grain"] - price * frame["nitrogen"] / 1000)
 
 
 def _fetch(source: _Source) -> Path:

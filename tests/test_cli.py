@@ -1,11 +1,14 @@
 import argparse
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
-from matplotlib.image import imread
 
+import jaxbandit as jb
 from jaxbandit._cli import main
 from jaxbandit._cli.trial_file import add_file_options, read_observations
+from jaxbandit._cli.trial_tables import rounds_to_learn
 
 CLEAN = "rate,grain yield\n0,1.5\n48,0.25\n0,2.5\n144,9\n"
 ROWS = [["0", 1.5], ["48", 0.25], ["0", 2.5], ["144", 9.0]]
@@ -69,21 +72,67 @@ def test_other_files_are_refused_with_the_reason(tmp_path, content, flags, messa
         read(tmp_path, content, *flags)
 
 
+def trial(tmp_path, capsys, rows, *flags):
+    path, out = tmp_path / "$trial$.csv", tmp_path / "trial.svg"
+    path.write_text("rate,grain yield,soil\n" + "".join(f"{a},{y},{c}\n" for a, y, c in rows))
+    main(["trial", str(path), *COLUMNS, "--horizon=600", "--runs=20", f"--out={out}", *flags])
+    return capsys.readouterr().out, out.read_text()
+
+
+def numbers(printed, label):
+    return [float(n) for n in re.search(rf"^{re.escape(label)} (.*)", printed, re.M)[1].split()]
+
+
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1000, 5000)])
 def test_trial_tells_the_safe_arm_from_the_best_mean_in_any_units(tmp_path, capsys, unit, offset):
-    rows = [("safe", 4), ("safe", 5), ("$risky$", 0), ("$risky$", 12)] * 3
-    path, out = tmp_path / "trial.csv", tmp_path / "trial.png"
-    path.write_text("rate,grain yield\n" + "".join(f"{a},{y * unit + offset}\n" for a, y in rows))
-    main(["trial", str(path), *COLUMNS, "--horizon", "500", "--runs", "30", "--out", str(out)])
-    printed = capsys.readouterr().out
+    pairs = [("=safe", 4), ("=safe", 5), (r"$\risky$", 0), (r"$\risky$", 16)] * 50
+    printed, figure = trial(tmp_path, capsys, [(a, y * unit + offset, "") for a, y in pairs])
+    n, *statistics = numbers(printed, "=safe")
+    mean, low, high, risk, risk_low, risk_high = (np.array(statistics) - offset) / unit
+    assert [n, mean, risk] == pytest.approx([100, 4.5, 4.1])
+    # A resample holds Binomial(100, 1/2) fives, and 40 to 60 of them in 95% of cases.
+    assert [low, high] == pytest.approx([4.4, 4.6], abs=0.025)
+    assert [risk_low, risk_high] == pytest.approx([4 + 4 / 58, 4 + 6 / 42], abs=0.015)
+    assert (
+        f"Choosing =safe gives up {3.5 * unit:.4g} in mean, and gains {2.5 * unit:.4g}" in printed
+    )
+    assert numbers(printed, "risk-aware learner")[1] < numbers(printed, "mean learner")[1] / 5
+    assert re.search(r"needs about \d+ rounds", printed)
+    assert r"$\risky$" in figure
 
-    def numbers(label):
-        return [float(n) for n in re.search(f"^{label} (.*)", printed, re.M)[1].split()]
 
-    assert numbers("safe") == pytest.approx([6, 4.5 * unit + offset, 4.1 * unit + offset])
-    assert "Best mean: $risky$. Best expectile:0.1: safe." in printed
-    assert numbers("risk-aware learner")[1] < numbers("mean learner")[1] / 5
-    assert imread(out).std() > 0
+def test_trial_learns_a_choice_for_each_context_and_names_thin_cells(tmp_path, capsys):
+    rows = [("a", 1, "clay"), ("b", 0, "clay"), ("a", 0, "sand"), ("b", 1, "sand")] * 5
+    rows += [("c", -1, "sand"), ("a", 9, "NA")]
+    flags = "--context", "Soil", "--feedback-every", "10", "--risk", "entropic:-1"
+    printed, _ = trial(tmp_path, capsys, rows, *flags)
+    assert "Dropped 1 rows with a missing value: 23" in printed
+    assert "clay: a has both" in printed
+    assert "sand: b has both" in printed
+    assert "(under 5): clay / c (0), sand / c (1)." in printed
+    assert numbers(printed, "risk-aware learner")[1] < 600 / 2 / 5
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([(i, 1, 0) for i in range(51)], "2 to 50 arms"),
+        ([(i % 2, 1, i) for i in range(51)], "limit of 100 cells"),
+        ([(0, 1, 0)] * 50_001, "over 50,000 rows"),
+    ],
+)
+def test_trials_beyond_the_limits_are_refused(tmp_path, capsys, rows, message):
+    with pytest.raises(SystemExit):
+        trial(tmp_path, capsys, rows, "--context", "soil")
+    assert message in capsys.readouterr().err
+
+
+def test_learning_ends_when_the_last_bad_window_does():
+    frame = pd.DataFrame({"arm": [0, 1], "reward": [0.0, 8.0]})
+    env = jb.envs.Table.from_frame(frame, arm="arm", reward="reward", loss=jb.losses.Mean())
+    # A quarter of uniform play's regret is 50 in a window: six mistakes.
+    assert rounds_to_learn(8.0 * np.minimum(np.arange(1, 301), 100), env) == 144
+    assert rounds_to_learn(8.0 * np.arange(1, 301), env) is None
 
 
 @pytest.mark.parametrize(

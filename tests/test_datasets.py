@@ -85,3 +85,63 @@ def test_on_broadbalk_the_mean_and_the_expectile_lead_to_different_rates():
     late = jb.simulate(policies, env, 5000, 200, record="action").action.sel(t=slice(2501, None))
     assert (late.sel(policy="mean") == env.arms.index(96)).mean() > 0.8
     assert (late.sel(policy="averse") == env.arms.index(0)).mean() > 0.8
+
+
+def table(frame, arm, loss=Expectile(0.1), **options):  # noqa: B008
+    return jb.envs.Table.from_frame(frame, arm=arm, reward="profit", loss=loss, **options)
+
+
+def best(env):
+    return [env.arms[arm] for arm in env.values.argmax(axis=1)]
+
+
+@needs_data
+def test_modern_broadbalk_has_the_reference_facts():
+    frame = jb.datasets.broadbalk_modern(price=3)
+    assert len(frame) == 1959
+    assert sorted(set(frame["nitrogen"])) == list(range(0, 289, 48))
+    assert frame["system"].nunique() == 4
+    assert best(table(frame, "nitrogen", Mean())) + best(table(frame, "nitrogen")) == [288, 192]
+
+
+@needs_data
+def test_the_restaurant_has_the_reference_facts():
+    frame = jb.datasets.restaurant()
+    mean, averse = table(frame, "order", Mean()), table(frame, "order")
+    assert len(frame) == 760 * 7
+    assert best(mean) + best(averse) == [29, 19]
+    np.testing.assert_allclose(
+        [mean.values.max(), averse.values.max()], [10.7632, 6.4741], atol=5e-5
+    )
+    by_day = table(frame, "order", Mean(), context="weekday")
+    orders = dict(zip(by_day.contexts, best(by_day), strict=True))
+    assert (orders["SUN"], orders["SAT"]) == (19, 42)
+
+
+@needs_data
+def test_auto_bandit_has_under_a_quarter_of_uniform_regret_on_real_data():
+    policies = {"auto": jb.AutoBandit(Expectile(0.1)), "uniform": jb.Uniform()}
+    for frame, arm in (
+        (jb.datasets.broadbalk(12), "nitrogen"),
+        (jb.datasets.broadbalk_modern(3), "nitrogen"),
+        (jb.datasets.restaurant(), "order"),
+    ):
+        auto, uniform = jb.summary(jb.simulate(policies, table(frame, arm), 5000, 100))["mean"]
+        print(auto, uniform)
+        assert auto <= uniform / 4
+
+
+@needs_data
+def test_seeing_the_weekday_helps():
+    frame, policy = jb.datasets.restaurant(), jb.AutoBandit(Expectile(0.1))
+    envs = [table(frame, "order", context="weekday", hide_context=hide) for hide in (False, True)]
+    seen, hidden = (jb.simulate(policy, env, 5000, 30).regret[..., -1].mean() for env in envs)
+    print(seen.item(), hidden.item())
+    assert seen <= 0.8 * hidden
+
+
+def test_on_the_synthetic_crop_risk_aversion_and_sand_both_call_for_less_nitrogen():
+    (clay, sand), averse = (best(jb.envs.synthetic_crop(loss)) for loss in (Mean(), Expectile(0.1)))
+    assert sand < clay
+    assert averse[0] < clay
+    assert averse[1] < sand

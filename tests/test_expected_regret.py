@@ -158,6 +158,7 @@ REFUSED = {
         "probabilities",
         lambda x: (jb.BetaThompson(reward_range=(-9, 9)), jb.envs.Gaussian([x, 0])),
     ),
+    "squarecb": ("continuous", lambda x: (jb.SquareCB(Mean(), reg=x), GAUSSIAN)),
     "local, reg": ('bonus="global"', lambda x: (soft(jb.ConvexLinUCB(LOSS, reg=x)), GAUSSIAN)),
     "local, p": ('bonus="global"', lambda x: (soft(jb.ConvexLinUCB(Expectile(x))), GAUSSIAN)),
     "local, env": (

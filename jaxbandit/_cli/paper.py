@@ -9,7 +9,7 @@ from jaxbandit import experiments
 from jaxbandit._cli.common import add_run_options, new_figure
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
-from jaxbandit._simulate import simulate
+from jaxbandit._sweep import sweep
 
 _HORIZON, _RUNS = experiments.Experiment.horizon, experiments.Experiment.runs
 
@@ -20,10 +20,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     figure = new_figure(args.out, 12, 3.8)
+    grid = {"experiment": {name: experiments.paper(name) for name in experiments.PAPER}}
+    # As one sweep, the experiments compile side by side.
+    everything = sweep(
+        lambda experiment: (experiment.policies, experiment.env),
+        grid,
+        args.horizon,
+        args.runs,
+        args.seed,
+    )
     rows = {}
-    for name, ax in zip(experiments.PAPER, figure.subplots(1, 3), strict=True):
-        experiment = experiments.paper(name)
-        results = simulate(experiment.policies, experiment.env, args.horizon, args.runs, args.seed)
+    for (name, experiment), ax in zip(
+        grid["experiment"].items(), figure.subplots(1, 3), strict=True
+    ):
+        results = everything.sel(experiment=name, drop=True)
         plot_regret(results, ax).set_title(name)
         quartiles = summary(results)[["q25", "median", "q75"]]
         for policy, published in experiment.published.items():

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+_MAX_ROWS = 50_000
 _MISSING_LABELS = ("", "NA", "N/A", "#N/A", "*")
 _MISSING_NUMBERS = (*_MISSING_LABELS, "NAN", "NULL", ".")
 _LAYOUT_HINT = "Name the separator with --sep, or pass over title lines with --skip-rows."
 
 
 class Observations(NamedTuple):
-    frame: pd.DataFrame  # With the columns "arm" and "reward".
+    frame: pd.DataFrame  # With the columns "arm", "reward" and perhaps "context".
     dropped: list[int]  # Rows that lack one of them, counted as a spreadsheet does.
 
 
@@ -23,6 +24,14 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a CSV or TSV file, with one observation a row")
     parser.add_argument("--arm", required=True, metavar="COLUMN", help="the treatment")
     parser.add_argument("--reward", required=True, metavar="COLUMN", help="higher is better")
+    parser.add_argument(
+        "--context",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="classes that are known before choosing",
+    )
     parser.add_argument(
         "--sep", help=r"the separator, such as ';' or '\t' (default: as the header)"
     )
@@ -39,19 +48,25 @@ def read_observations(args: argparse.Namespace) -> Observations:
     if len(cells) < 2:
         raise ValueError(f"{args.file} has no rows below its header")
     header, body = cells.iloc[0], cells.iloc[1:]
-    columns = _find(header, args.arm, "--arm"), _find(header, args.reward, "--reward")
-    if columns[0] == columns[1]:
-        raise ValueError("--arm and --reward name the same column")
-    frame = pd.DataFrame(
-        {
-            "arm": _labels(body[columns[0]], args.decimal),
-            "reward": _rewards(body[columns[1]], args.reward, args.decimal),
-        }
-    )
-    complete = frame.notna().all(axis=1)
+    named = [
+        ("--reward", args.reward),
+        ("--arm", args.arm),
+        *(("--context", c) for c in args.context),
+    ]
+    found = [_find(header, name, flag) for flag, name in named]
+    if len(set(found)) < len(found):
+        raise ValueError("--arm, --reward and --context must name different columns")
+    rewards = _rewards(body[found[0]], args.reward, args.decimal)
+    arms, *contexts = (_labels(body[column], header[column], args.decimal) for column in found[1:])
+    complete = pd.concat([rewards, arms, *contexts], axis=1).notna().all(axis=1)
     if not complete.any():
-        raise ValueError(f"no row has both {args.arm!r} and {args.reward!r}")
-    return Observations(frame[complete], frame.index[~complete].tolist())
+        raise ValueError(f"no row has all of {[name for _, name in named]}")
+    frame = pd.DataFrame({"arm": arms, "reward": rewards})[complete]
+    if contexts:
+        parts = pd.concat(contexts, axis=1)[complete]
+        joined = parts.sort_values(list(parts)).astype(str).agg(" / ".join, axis=1)
+        frame["context"] = joined.astype(pd.CategoricalDtype(joined.unique()))
+    return Observations(frame, body.index[~complete].tolist())
 
 
 def _read_cells(args: argparse.Namespace) -> pd.DataFrame:
@@ -69,6 +84,7 @@ def _read_cells(args: argparse.Namespace) -> pd.DataFrame:
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
+            nrows=_MAX_ROWS + 2,
         )
     except (UnicodeError, LookupError) as error:
         raise ValueError(
@@ -77,6 +93,10 @@ def _read_cells(args: argparse.Namespace) -> pd.DataFrame:
         ) from error
     except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
         raise ValueError(f"cannot read {args.file} as a table: {error}. {_LAYOUT_HINT}") from error
+    if len(cells) > 1 + _MAX_ROWS:
+        raise ValueError(
+            f"{args.file} has over {_MAX_ROWS:,} rows, which is the limit. Sample them"
+        )
     cells.index += header + 1
     return cells.fillna("").apply(lambda column: column.str.strip())
 
@@ -106,7 +126,7 @@ def _as_numbers(text: pd.Series, decimal: str) -> pd.Series:
     return pd.to_numeric(text.str.translate(marks), errors="coerce")
 
 
-def _labels(text: pd.Series, decimal: str) -> pd.Series:
+def _labels(text: pd.Series, name: str, decimal: str) -> pd.Series:
     """Labels as written, in numeric order if they are all numbers."""
     text = text.mask(text.str.upper().isin(_MISSING_LABELS))
     labels = pd.Series(text.dropna().unique(), dtype=str)
@@ -116,8 +136,8 @@ def _labels(text: pd.Series, decimal: str) -> pd.Series:
     twins = labels[meanings.duplicated(keep=False)]
     if len(twins):
         raise ValueError(
-            f"--arm: {twins.tolist()} look like spellings of the same arms. Write each arm one "
-            "way, or rename those that differ"
+            f"in column {name!r}, {twins.tolist()[:10]} look like spellings of one thing. "
+            "Write each one way, or rename those that differ"
         )
     return text.astype(pd.CategoricalDtype(labels[meanings.sort_values().index]))
 

@@ -14,6 +14,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
+from jaxbandit._policies.fitted import SquareCB
 from jaxbandit._policies.risk_aware import RiskAwarePolicy
 from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.uniform import Uniform
@@ -26,8 +27,8 @@ _ARGMAX = (
     "Softmax(policy, temperature)"
 )
 _OPAQUE = (
-    "{name} does not give the probabilities of its choices, so they have no gradient. Use a "
-    "RandomisedPolicy, such as Softmax(policy, temperature)"
+    "{name} does not give continuous probabilities of its choices. Use a policy that does, "
+    "such as Softmax(policy, temperature)"
 )
 _CURVATURE = (
     "the curvature of this loss may jump where a residual changes sign, and the local bonus and "
@@ -52,7 +53,8 @@ class GuardedPolicy(Policy):
         inner, name = self.inner, type(self.inner).__name__
         if isinstance(inner, IndexPolicy):
             refuse(_ARGMAX.format(name=name), inner.scores(state, features))
-        elif not isinstance(inner, RandomisedPolicy | Uniform):
+        # SquareCB's probabilities jump when another arm becomes the best.
+        elif isinstance(inner, SquareCB) or not isinstance(inner, RandomisedPolicy | Uniform):
             used = captured(lambda: inner.choose(state, key, features, mask))
             refuse(_OPAQUE.format(name=name), used)
         return inner.choose(state, key, features, mask)

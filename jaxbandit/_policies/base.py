@@ -66,14 +66,7 @@ class IndexPolicy(Policy):
     def choose(
         self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
     ) -> Choice:
-        scores, mask = checked_scores(self, state, features, mask)
-        finite = jnp.isfinite(scores)
-        ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
-        # Without a margin, rounding would decide between arms whose scores are equal in theory.
-        scale = _largest(jnp.where(mask & finite, jnp.abs(scores), 0))
-        margin = _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale
-        choice = choose_uniformly(key, mask & (ranked >= _largest(ranked) - margin))
-        return choice._replace(ok=choice.ok & jnp.all(finite | ~mask))
+        return choose_best(key, *checked_scores(self, state, features, mask))
 
 
 class RandomisedPolicy(Policy):
@@ -110,6 +103,18 @@ def checked_scores(
             f"got shapes {jnp.shape(scores)} and {mask.shape}"
         )
     return jnp.asarray(scores, jnp.result_type(scores, 0.0)), policy.candidates(state, mask)
+
+
+def choose_best(key: PRNGKeyArray, scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Choice:
+    choice = choose_uniformly(key, best_arms(scores, mask))
+    return choice._replace(ok=choice.ok & jnp.all(jnp.isfinite(scores) | ~mask))
+
+
+def best_arms(scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
+    ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
+    # Without a margin, rounding would decide between arms whose scores are equal in theory.
+    scale = _largest(jnp.where(mask & jnp.isfinite(scores), jnp.abs(scores), 0))
+    return mask & (ranked >= _largest(ranked) - _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale)
 
 
 def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:

@@ -12,7 +12,7 @@ from jaxbandit.envs._multi_armed import Bernoulli, Gaussian
 from jaxbandit.envs._noise import AsymmetricNoise, DiscreteNoise, GaussianNoise
 from jaxbandit.envs._published import bernoulli_entropic, gaussian_expectile, linear_expectile
 from jaxbandit.envs._scripted import Scripted
-from jaxbandit.envs._table import Table
+from jaxbandit.envs._table import Table, synthetic_crop
 
 __all__ = [
     "Adversarial",
@@ -34,4 +34,5 @@ __all__ = [
     "linear_expectile",
     "optimism_trap",
     "random_linear",
+    "synthetic_crop",
 ]

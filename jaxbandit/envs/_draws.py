@@ -36,4 +36,9 @@ def given_or_drawn(value: Any, key: Array) -> Array:
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
-    return jax.eval_shape(lambda: given_or_drawn(value, jax.random.key(0))).shape
+    return _draw_once.eval_shape(value).shape if callable(value) else jnp.shape(value)
+
+
+@jax.jit  # So that the points of a sweep share one trace.
+def _draw_once(sampler: Any) -> Array:
+    return given_or_drawn(sampler, jax.random.key(0))

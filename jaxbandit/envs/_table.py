@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxbandit import datasets
 from jaxbandit._pytrees import take
 from jaxbandit._solvers.risk import risk
 from jaxbandit.envs import _draws
@@ -91,6 +92,12 @@ class Table(Env):
         return state, take(self.rewards, start + _draws.index(key, count))
 
 
+def synthetic_crop(loss: Loss, *, price: float = 5.0) -> Table:
+    """A SYNTHETIC choice of five nitrogen rates on two soils: see `datasets.synthetic_crop`."""
+    frame = datasets.synthetic_crop(price)
+    return Table.from_frame(frame, arm="nitrogen", reward="profit", loss=loss, context="soil")
+
+
 def _checked_rewards(frame: pd.DataFrame, reward: Hashable, labels: list[Any]) -> np.ndarray:
     columns = [reward, *labels]
     for column in columns:
@@ -124,7 +131,11 @@ def _contexts(frame: pd.DataFrame, by: list[str]) -> tuple[np.ndarray, tuple[Has
 def _cell_risk(loss: Loss, rewards: np.ndarray) -> float:
     if len(rewards) == 0:
         return 0.0
-    # Padding to a power of two lets cells of unequal size share a compilation.
-    padding = (0, (1 << (len(rewards) - 1).bit_length()) - len(rewards))
     with jax.enable_x64(True):
-        return float(risk(loss, np.pad(rewards, padding), np.pad(np.ones_like(rewards), padding)))
+        return float(risk(loss, padded(rewards), padded(np.ones_like(rewards))))
+
+
+def padded(array: np.ndarray) -> np.ndarray:
+    """Pad the last axis with zeros to a power of two, so unequal cells share a compilation."""
+    size = array.shape[-1]
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, (1 << (size - 1).bit_length()) - size)])

@@ -1,0 +1,121 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from helpers import keys, one_hot_tape, random_tape
+from jaxbandit.losses import Entropic, Expectile, from_function
+
+LOSS = Expectile(0.1)
+
+
+def mean_regret(policy, env, runs=100, horizon=1500, **options):
+    return jb.simulate(policy, env, horizon, runs, every=horizon, **options).regret.mean().item()
+
+
+def test_one_default_beats_the_hand_tuned_policy_on_all_three_experiments():
+    ratios = []
+    for name, tuned in zip(jb.experiments.PAPER, (92, 98, 202), strict=True):
+        experiment = jb.experiments.paper(name)
+        policy = jb.AutoBandit(experiment.policies["ConvexLinUCB"].loss)
+        ratios.append(mean_regret(policy, experiment.env, 500) / tuned)
+    print(ratios)
+    assert max(ratios) <= 1.1
+    assert np.prod(ratios) ** (1 / 3) <= 0.7
+
+
+def noisy_arms(loss, arms):
+    scales = np.random.default_rng(0).permutation(np.geomspace(0.2, 2, arms))
+    return jb.envs.Linear(
+        np.linspace(0, 1, arms), np.eye(arms), jb.envs.GaussianNoise(loss, scales)
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "make_env"),
+    [
+        (Expectile(0.02), lambda loss: jb.envs.gaussian_expectile(loss.p)),
+        (Expectile(0.9), lambda loss: jb.envs.gaussian_expectile(loss.p, theta=(0, 1))),
+        (Entropic(-0.5), lambda loss: noisy_arms(loss, 12)),
+        (
+            Expectile(0.3),
+            lambda loss: jb.envs.random_linear(loss, dim=15, arms=30, noise_scale=0.3),
+        ),
+        (from_function(lambda y, xi: jnp.log(jnp.cosh(y - xi))), lambda loss: noisy_arms(loss, 2)),
+    ],
+    ids=["small p", "large p", "negative gamma, 12 arms", "15 dimensions", "own loss"],
+)
+def test_it_holds_up_on_other_problems(loss, make_env):
+    env = make_env(loss)
+    auto, uniform = (mean_regret(p, env, 30, 3000) for p in (jb.AutoBandit(loss), jb.Uniform()))
+    print(auto, uniform)
+    assert auto < uniform / 4
+
+
+class Rescaled(jb.Env):
+    """Other units of reward and of features, with regret still in the original ones."""
+
+    inner: jb.Env
+    unit: float
+    offset: float
+
+    def start(self, key):
+        return self.inner.start(key)
+
+    def observe(self, state, key, t):
+        round = self.inner.observe(state, key, t)
+        return round._replace(features=round.features / self.unit, context=round)
+
+    def respond(self, state, key, round, arm):
+        state, reward = self.inner.respond(state, key, round.context, arm)
+        return state, self.unit * reward + self.offset
+
+
+@pytest.mark.parametrize(
+    ("env", "loss_in"),
+    [
+        (jb.envs.bernoulli_entropic(), lambda unit: Entropic(1 / unit)),
+        (jb.envs.linear_expectile(), lambda unit: LOSS),
+    ],
+    ids=["entropic", "expectile"],
+)
+def test_units_do_not_matter_in_float32(env, loss_in):
+    plain, scaled = (
+        mean_regret(jb.AutoBandit(loss_in(unit)), Rescaled(env, unit, offset), 200)
+        for unit, offset in ((1.0, 0.0), (1000.0, 5000.0))
+    )
+    print(plain, scaled)
+    assert scaled == pytest.approx(plain, rel=0.1)
+
+
+def test_a_batch_is_spread_over_the_plausible_arms():
+    env = jb.envs.Gaussian([0, 0, 0, -20], scale=1)
+    results = jb.simulate(jb.AutoBandit(LOSS), env, 200, 50, record="action", feedback_every=100)
+    first, second = (
+        np.eye(4)[results.action.values[0]].reshape(50, 2, 100, 4).mean(axis=2).swapaxes(0, 1)
+    )
+    assert first.min() > 0.08
+    assert second[:, 3].mean() < 0.1
+    assert np.median(second[:, :3].max(axis=1)) < 0.7
+
+
+@pytest.mark.parametrize("level", [0.0, 1e6])
+def test_constant_rewards_and_masks_are_no_trouble(level):
+    mask = random_tape(0, 200, 3)[2]
+    env = one_hot_tape(level + np.tile([0.0, 0.0, 1.0], (200, 1)), mask)
+    results = jb.simulate(jb.AutoBandit(LOSS), env, 200, 10, record="action")
+    assert mask[np.arange(200), results.action].all()
+    assert results.regret.max() < 20
+
+
+def test_a_restored_state_makes_the_same_choices(tmp_path):
+    policy, env = jb.AutoBandit(LOSS), jb.envs.gaussian_expectile(theta=(0, 0))
+    state = jb.rollout(policy, env, keys(1)[0], 30).state
+    eqx.tree_serialise_leaves(tmp_path / "state.eqx", state)
+    restored = eqx.tree_deserialise_leaves(tmp_path / "state.eqx", policy.start(jb.Spec(2, 2, 30)))
+    choose = jax.jit(
+        jax.vmap(lambda s, k: policy.choose(s, k, np.eye(2), np.ones(2, bool)).arm, (None, 0))
+    )
+    np.testing.assert_array_equal(choose(restored, keys(200)), choose(state, keys(200)))
