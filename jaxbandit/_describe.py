@@ -16,6 +16,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandit._pytrees import is_key
+
 _LARGEST_LISTED = 64
 _LIBRARIES = "jaxbandit", "jax", "jaxlib", "numpy", "equinox", "builtins", "abc"
 
@@ -62,7 +64,7 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
 
 
 def _describe_array(value: Any) -> Any:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if is_key(value):
         value = jax.random.key_data(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":

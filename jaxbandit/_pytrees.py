@@ -46,14 +46,25 @@ def float_dtype() -> np.dtype:
     return jnp.result_type(float)
 
 
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def cast_floats(tree: T, asarray: Callable[..., Any] = jnp.asarray) -> T:
     """Give every floating leaf the working dtype, so that scan carries keep theirs."""
 
-    def cast(leaf: Any) -> jax.Array:
+    def cast(path: Any, leaf: Any) -> Any:
+        if not eqx.is_array_like(leaf):
+            raise TypeError(
+                f"{jax.tree_util.keystr(path)[1:]} holds {leaf!r}, which is no array or number. "
+                "Declare such a field with eqx.field(static=True)"
+            )
+        if is_key(leaf):
+            return leaf
         floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
         return asarray(leaf, float_dtype() if floating else jnp.result_type(leaf))
 
-    return jax.tree.map(cast, tree)
+    return jax.tree.map_with_path(cast, tree)
 
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:

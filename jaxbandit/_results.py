@@ -55,7 +55,7 @@ class Results:
             for kind, counts in self._faults.items()
         }
 
-    def dataset(self, seed: int, **settings: Any) -> xr.Dataset:
+    def dataset(self, seed: int, **described: Any) -> xr.Dataset:
         sizes, runs = [len(labels) for labels in self._axes.values()], self.missing.shape[1]
 
         def variable(name: str, values: Any) -> tuple[list[str], np.ndarray]:
@@ -76,7 +76,7 @@ class Results:
                 "seed": (int(seed) + 2**63) % 2**64 - 2**63,  # Seeds count modulo 2⁶⁴.
                 "every": job.every,
                 "feedback_every": job.game.feedback_every,
-                **{name: json.dumps(describe(value)) for name, value in settings.items()},
+                **{name: json.dumps(value) for name, value in described.items()},
                 "dtype": float_dtype().name,
                 "backend": default_devices()[0].platform,
                 "jaxbandit_version": __version__,

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 import xarray as xr
 
 from jaxbandit import _checks, _faults
+from jaxbandit._describe import describe
 from jaxbandit._execution.chunks import plan_chunks, play_chunks
 from jaxbandit._execution.job import Job, Outcome
 from jaxbandit._game import Game, Record
@@ -58,9 +59,10 @@ def simulate(
         for policy in named.values()
     ]
     results = Results(jobs, {"policy": as_labels("policies", named)}, runs)
+    described = describe({"policies": named, "env": env})
     play_missing(results, progress, executor)
     _faults.warn(results.fault_counts())
-    return results.dataset(seed, policies=named, env=env)
+    return results.dataset(seed, **described)
 
 
 def check_counts(runs: int, every: int, seed: int) -> None:

@@ -74,11 +74,10 @@ def sweep(
     jobs = list(itertools.chain(*by_policy.values()))
     axes = {"policy": as_labels("policy", by_policy), **labels}
     results = Results(jobs, axes, runs)
-    games = [job.game for job in jobs]
+    described = describe({"axes": axes, "games": [job.game for job in jobs]})
     on_finish = None
     if out is not None:
         settings = {"runs": int(runs), "seed": int(seed), "every": jobs[0].every}
-        described = {"axes": describe(axes), "games": describe(games)}
         folder = SweepFolder(
             Path(out).expanduser(), {**settings, "dtype": float_dtype().name, **described}
         )
@@ -87,7 +86,7 @@ def sweep(
         on_finish = folder.write
     play_missing(results, progress, executor, on_finish)
     _faults.warn(results.fault_counts())
-    return results.dataset(seed, grid=labels, games=games)
+    return results.dataset(seed, **described)
 
 
 def _parse_grid(grid: Mapping[str, Iterable[Any]]) -> tuple[dict[str, np.ndarray], list[list[Any]]]:

@@ -114,7 +114,7 @@ def restaurant() -> pd.DataFrame:
     return frame.assign(profit=np.minimum(frame["order"], frame["demand"]) - frame["order"] / 2)
 
 
-def synthetic_crop(price: float = 5.0, *, years: int = 200, seed: int = 0) -> pd.DataFrame:
+def synthetic_crop(price: float = 10.0, *, years: int = 200, seed: int = 0) -> pd.DataFrame:
     """A SYNTHETIC nitrogen trial, which needs no download and describes no real crop.
 
     Yield saturates with nitrogen, up to a ceiling that the year's water sets. So fertiliser pays

@@ -1,3 +1,6 @@
+import functools
+from pathlib import Path
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -6,6 +9,7 @@ import pytest
 
 import jaxbandit as jb
 from helpers import keys, one_hot_tape, random_tape
+from jaxbandit._estimators.scatter import Scatter
 from jaxbandit.losses import Entropic, Expectile, from_function
 
 LOSS = Expectile(0.1)
@@ -90,6 +94,14 @@ def test_units_do_not_matter_in_float32(env, loss_in):
     assert scaled == pytest.approx(plain, rel=0.1)
 
 
+def test_the_noise_has_the_covariance_of_the_slopes_even_if_that_is_singular():
+    vectors = np.random.default_rng(0).normal(size=(9, 4)) * [1e-3, 1, 100, 0]
+    scatter = functools.reduce(jax.jit(Scatter.plus), vectors, Scatter.empty(4, np.float32))
+    draws, scales = np.array(jax.vmap(scatter.draw)(keys(50_000))), np.array([1e-3, 1, 100, 1])
+    expected = (vectors / scales).T @ (vectors / scales)
+    np.testing.assert_allclose(np.cov((draws / scales).T), expected, atol=0.02 * expected.max())
+
+
 def test_a_batch_is_spread_over_the_plausible_arms():
     env = jb.envs.Gaussian([0, 0, 0, -20], scale=1)
     results = jb.simulate(jb.AutoBandit(LOSS), env, 200, 50, record="action", feedback_every=100)
@@ -110,12 +122,23 @@ def test_constant_rewards_and_masks_are_no_trouble(level):
     assert results.regret.max() < 20
 
 
-def test_a_restored_state_makes_the_same_choices(tmp_path):
-    policy, env = jb.AutoBandit(LOSS), jb.envs.gaussian_expectile(theta=(0, 0))
-    state = jb.rollout(policy, env, keys(1)[0], 30).state
-    eqx.tree_serialise_leaves(tmp_path / "state.eqx", state)
-    restored = eqx.tree_deserialise_leaves(tmp_path / "state.eqx", policy.start(jb.Spec(2, 2, 30)))
-    choose = jax.jit(
-        jax.vmap(lambda s, k: policy.choose(s, k, np.eye(2), np.ones(2, bool)).arm, (None, 0))
-    )
-    np.testing.assert_array_equal(choose(restored, keys(200)), choose(state, keys(200)))
+def taught_state():
+    policy, (features, rewards, _) = jb.AutoBandit(LOSS), random_tape(0, horizon=10)
+
+    def learn(state, inputs):
+        return policy.learn(state, inputs[0], jb.Choice(0, 0.0, True), inputs[1]), None
+
+    return jax.lax.scan(learn, policy.start(jb.Spec(4, 3, 20)), (features, rewards[:, 0]))[0]
+
+
+def test_a_state_stored_in_format_1_makes_the_choices_of_a_fresh_one():
+    policy, stored = jb.AutoBandit(LOSS), Path(__file__).parent / "format1" / "auto_bandit.eqx"
+    restored = eqx.tree_deserialise_leaves(stored, policy.start(jb.Spec(4, 3, 20)))
+
+    @jax.jit
+    def arms(state):
+        features, mask = np.eye(4, 3) / 4, np.ones(4, bool)
+        return jax.vmap(lambda key: policy.choose(state, key, features, mask).arm)(keys(100))
+
+    np.testing.assert_array_equal(arms(restored), arms(taught_state()))
+    assert len(np.unique(arms(restored))) > 1

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import nbformat
@@ -15,6 +16,8 @@ def figures(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_draws_its_stored_figures_at_a_small_size(path):
     notebook = nbformat.read(path, as_version=4)
+    if "datasets.broadbalk" in path.read_text() and not os.environ.get("JAXBANDIT_DATA"):
+        pytest.skip("set JAXBANDIT_DATA to a folder of the real files")
     stored = figures(notebook)
     (sizes,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     sizes.source = "HORIZON, RUNS = 40, 8"

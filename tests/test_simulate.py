@@ -170,6 +170,27 @@ def test_a_users_environment_runs_and_its_empty_masks_are_reported():
     np.testing.assert_allclose(results.regret[0, 1], run.regret)
 
 
+class Keyed(Holidays):
+    salt: object
+
+    def observe(self, state, key, t):
+        return jb.Round.of(jnp.eye(2), jax.random.uniform(self.salt, (2,)))
+
+    def start(self, key):
+        return key
+
+    def respond(self, state, key, round, arm):
+        return state, round.values[arm]
+
+
+def test_a_users_fields_may_be_keys_but_other_objects_must_be_static():
+    env, values = Keyed(keys(1)[0]), jax.random.uniform(keys(1)[0], (2,))
+    results = jb.simulate(jb.LinUCB(warmup=1), env, 2, 1)
+    assert results.regret[0, 0, -1] == pytest.approx(float(np.ptp(values)))
+    with pytest.raises(TypeError, match=r"env\.salt holds 'pepper'.*static=True"):
+        jb.simulate(LINUCB, Keyed("pepper"), 2, 1)
+
+
 def test_the_progress_bar_counts_runs_and_is_off_without_a_terminal(capsys):
     jb.simulate(LINUCB, ENV, 30, 9)
     assert capsys.readouterr().err == ""

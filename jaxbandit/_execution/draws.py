@@ -13,6 +13,8 @@ import jax
 from jax import Array
 from jax.extend.core import Literal
 
+from jaxbandit._pytrees import is_key
+
 
 def separate_draws(
     fn: Callable[..., Any], key: Array, *args: Any
@@ -25,7 +27,7 @@ def separate_draws(
     drawn, drawing, remaining = {key_input}, [], []
     for operation in program.eqns:
         inputs = _variables(operation.invars)
-        if drawn.issuperset(inputs) and any(map(_is_key, inputs)) and not operation.effects:
+        if drawn.issuperset(inputs) and any(is_key(v.aval) for v in inputs) and not operation.effects:
             drawing.append(operation)
             drawn.update(operation.outvars)
         else:
@@ -55,7 +57,3 @@ def separate_draws(
 
 def _variables(atoms: Any) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
-
-
-def _is_key(variable: Any) -> bool:
-    return jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 _UNSUPPORTED = re.compile(r"\b(?:stablehlo|chlo)\.(custom_call|scatter|sort|fft|top_k)\b")
 # A kernel cannot call out, so keep XLA from handing reductions to a library.
@@ -25,7 +26,8 @@ def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., A
     @jax.jit
     def using_every_input(*args: Any) -> Any:
         # XLA aborts the process if a kernel has an input that it never reads.
-        return fn(*args), [leaf.ravel()[0] == 0 for leaf in jax.tree.leaves(args)]
+        firsts = [leaf.ravel()[0] for leaf in jax.tree.leaves(args)]
+        return fn(*args), [jnp.stack([first, first]) for first in firsts]
 
     def marked(*args: Any) -> Any:
         from jax.experimental.xla_metadata import set_xla_metadata

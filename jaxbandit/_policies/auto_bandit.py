@@ -10,7 +10,8 @@ from jaxtyping import Array, Float
 
 from jaxbandit._estimators.base import Sample
 from jaxbandit._estimators.lazy import Lazy
-from jaxbandit._linalg import Metric, matmul, matvec
+from jaxbandit._estimators.scatter import Scatter
+from jaxbandit._linalg import Metric, matmul, safe_sqrt
 from jaxbandit._policies.base import Choice, Policy, choose_best
 from jaxbandit._pytrees import select, take
 from jaxbandit._solvers.erm import Problem
@@ -22,6 +23,7 @@ _PRIOR_SAMPLES = 0.1  # The ridge, as a number of samples.
 _UNEXPLORED = 0.6  # A leverage above this stands for fewer than two samples.
 _REFIT_GROWTH = 1.1
 _NOISE = 0.7  # In standard errors. The imagined reward explores too.
+_LEAST_WEIGHT = 1 / 3
 _REACH = 2.0  # After n samples, the imagined reward is 2/√n ranges above the best one seen.
 
 
@@ -36,7 +38,7 @@ class AutoState(NamedTuple):
     units: Units
     fit: Lazy
     design: Metric  # Σ x xᵀ.
-    slopes: Float[Array, "d d"]  # G = Σ (∂ℒ)² x xᵀ.
+    slopes: Scatter  # G = Σ (∂ℒ)² x xᵀ.
     lowest: Float[Array, ""]
     highest: Float[Array, ""]
 
@@ -63,16 +65,18 @@ class AutoBandit(Policy):
         units = Units(zero, zero + 1)
         fit = Lazy.start(self._problem(units), replace(spec, dim=dim), None, _REFIT_GROWTH)
         design = Metric.empty(dim, _PRIOR_SAMPLES, spec.dtype)
-        return AutoState(units, fit, design, jnp.zeros((dim, dim), spec.dtype), zero, zero)
+        return AutoState(units, fit, design, Scatter.empty(dim, spec.dtype), zero, zero)
 
     def choose(self, state: AutoState, key: Array, features: Array, mask: Array) -> Choice:
         noise_key, weight_key, tie_key = (jax.random.fold_in(key, i) for i in range(3))
         x, hessian = _with_intercept(features, state.units), state.fit.recursive.hessian
         leverage = state.design.widths(x) ** 2
 
-        theta = state.fit.theta + _NOISE * hessian.solve(_gaussian(noise_key, state.slopes))
+        theta = state.fit.theta + _NOISE * hessian.solve(state.slopes.draw(noise_key))
         imagined = state.highest + _REACH * (state.highest - state.lowest) * jnp.sqrt(leverage)
-        weight = jax.random.exponential(weight_key, (len(x),), jnp.float32)
+        # The more arms, the likelier that some weight is large by chance.
+        typical = max(2 / len(x), _LEAST_WEIGHT)
+        weight = typical * jax.random.exponential(weight_key, (len(x),), jnp.float32)
         loss, give = self._problem(state.units).loss, weight * hessian.widths(x) ** 2
         scores = _pulled_towards(loss, imagined, matmul(x, theta), give)
 
@@ -95,7 +99,7 @@ class AutoBandit(Policy):
         before, after = (
             problem.loss.slope(y, sample.prediction(f.theta)) for f in (state.fit, fit)
         )
-        slopes = state.slopes + jnp.abs(before * after) * jnp.outer(x, x)
+        slopes = state.slopes.plus(safe_sqrt(jnp.abs(before * after)) * x)
         extremes = jnp.minimum(state.lowest, y), jnp.maximum(state.highest, y)
         return AutoState(units, fit, sample.added_to(state.design, 1.0), slopes, *extremes)
 
@@ -118,14 +122,6 @@ def _shifted(y: Array, xi: Array, loss: Loss, origin: Array) -> Array:
 def _with_intercept(features: Array, units: Units) -> Array:
     scaled = jnp.asarray(features, units.length.dtype) / units.length
     return jnp.pad(scaled, ((0, 0), (0, 1)), constant_values=1)
-
-
-def _gaussian(key: Array, covariance: Float[Array, "d d"]) -> Float[Array, " d"]:
-    """A draw from N(0, C), where C may be singular or 0: C Wᵀz, with WᵀW = (C + εI)⁻¹."""
-    size = jnp.trace(covariance)
-    unit = covariance / jnp.where(size > 0, size, 1)
-    z = jax.random.normal(key, (len(covariance),), jnp.float32)
-    return jnp.sqrt(size) * matvec(unit, matvec(Metric.of(unit, 1e-6).root.value.T, z))
 
 
 def _pulled_towards(loss: Loss, reward: Array, estimate: Array, give: Array) -> Array:

@@ -92,7 +92,7 @@ class Table(Env):
         return state, take(self.rewards, start + _draws.index(key, count))
 
 
-def synthetic_crop(loss: Loss, *, price: float = 5.0) -> Table:
+def synthetic_crop(loss: Loss, *, price: float = 10.0) -> Table:
     """A SYNTHETIC choice of five nitrogen rates on two soils: see `datasets.synthetic_crop`."""
     frame = datasets.synthetic_crop(price)
     return Table.from_frame(frame, arm="nitrogen", reward="profit", loss=loss, context="soil")
