@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxbandit._describe import describe
 from jaxbandit._execution.job import Job, Outcome
 from jaxbandit._execution.strategy import default_devices, free_memory, size_in_bytes
 from jaxbandit._pytrees import float_dtype
