@@ -18,12 +18,11 @@ from jaxbandit.losses import Loss, check_loss
 def risk(loss: Loss, samples: ArrayLike, weights: ArrayLike | None = None) -> Array:
     """The ξ that minimises Σ wₛ ℒ(yₛ, ξ), or NaN if the loss has no minimum.
 
-        Works under `jit`, `vmap` and `grad`.
+    Works under `jit`, `vmap` and `grad`.
 
-        >>> from jaxbandit._solvers.objective import usable
-    from jaxbandit.losses import Expectile
-        >>> round(float(risk(Expectile(0.1), [0.0, 10.0])), 4)
-        1.0
+    >>> from jaxbandit.losses import Expectile
+    >>> round(float(risk(Expectile(0.1), [0.0, 10.0])), 4)
+    1.0
     """
     check_loss(loss)
     rewards = as_setting(samples)
