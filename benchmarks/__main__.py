@@ -21,7 +21,6 @@ PUBLISHED = jb.envs.linear_expectile()
 
 @functools.cache
 def device_kind() -> str:
-    # This process must not open the accelerator, or it would hold the memory.
     return isolated(ours.device_kind)
 
 
