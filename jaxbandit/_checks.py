@@ -91,3 +91,8 @@ def interval(name: str, bounds: Any) -> None:
     array(name, bounds, ends=2)
     if not is_traced(bounds) and not bounds[0] < bounds[1]:
         raise ValueError(f"{name} must be (low, high) with low < high, got {bounds}")
+
+
+def gaps(value: Any) -> None:
+    array("gaps", value, K=None)
+    number("the least of the gaps, the best arm's,", value.min(), "0", lambda gap: gap == 0)

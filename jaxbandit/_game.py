@@ -30,9 +30,8 @@ class Position(NamedTuple):
     env: Any
     regret: Sum
     faults: dict[str, Array]
-    pending: (
-        tuple[Array | None, Choice, Array] | None
-    )  # Features, choices and rewards not yet learnt.
+    # The features (unless they are fixed), choices and rewards that are not yet learnt.
+    pending: tuple[Array | None, Choice, Array] | None
 
 
 class Game(eqx.Module):
@@ -93,6 +92,7 @@ class Game(eqx.Module):
     def play(self, key: Array, position: Position, t: Array) -> tuple[Position, dict[str, Array]]:
         """Play round `t`, and return the next position and what is recorded of the round."""
         # The environment's keys are its own, so every policy meets the same actions and noise.
+        # Three `fold_in`s vectorise over a block of rounds, where one `split` does not.
         observe_key, choose_key, respond_key = (jax.random.fold_in(key, i) for i in range(3))
         round = self.env.observe(position.env, observe_key, t)
         features, mask = jnp.asarray(round.features, float), jnp.asarray(round.mask, bool)

@@ -126,6 +126,11 @@ def check_loss(loss: Any) -> None:
     _checks.instance("loss", loss, Loss, "losses.Expectile(0.1) or losses.from_function(fn)")
 
 
+def sees_only_residuals(loss: Loss) -> bool:
+    """Whether the loss is known to depend on y − ξ alone. A subclass may be another loss."""
+    return type(loss) in (Mean, Expectile, Entropic)
+
+
 def _elementwise(fn: Callable[[Array, Array], Array], y: ArrayLike, xi: ArrayLike) -> Array:
     dtype = jnp.result_type(y, xi, 0.0)
     return jnp.vectorize(fn)(*jnp.broadcast_arrays(jnp.asarray(y, dtype), jnp.asarray(xi, dtype)))

@@ -16,7 +16,7 @@ from jaxbandit._policies.base import Choice, Policy, choose_best
 from jaxbandit._pytrees import select, take
 from jaxbandit._solvers.erm import Problem
 from jaxbandit._spec import Spec
-from jaxbandit.losses import Entropic, Expectile, Loss, Mean, check_loss, from_function
+from jaxbandit.losses import Loss, check_loss, from_function, sees_only_residuals
 
 # All of these are pure numbers, so none depends on the units of rewards or features.
 _PRIOR_SAMPLES = 0.1  # The ridge, as a number of samples.
@@ -109,7 +109,7 @@ class AutoBandit(Policy):
     def _problem(self, units: Units) -> Problem:
         """The fit, with rewards counted from the origin and a ridge in the loss's own units."""
         loss = self.loss
-        if type(loss) not in (Mean, Expectile, Entropic):  # Those see only y − ξ.
+        if not sees_only_residuals(loss):
             loss = from_function(_shifted, loss=loss, origin=units.origin)
         zero = jnp.zeros_like(units.origin)
         return Problem(loss, _PRIOR_SAMPLES * loss.curvature(zero, zero))

@@ -84,9 +84,8 @@ class StochasticallyConstrained(MultiArmedEnv):
     growth: Real = setting(default=1.6)
 
     def __check_init__(self) -> None:
-        _checks.array("gaps", self.gaps, K=None)
+        _checks.gaps(self.gaps)
         check_probabilities("gaps", self.gaps)
-        _checks.number("the least of the gaps", self.gaps.min(), "0", lambda gap: gap == 0)
         _checks.number("growth", self.growth, "above 1", lambda growth: growth > 1)
 
     def start(self, key: Array) -> None:

@@ -14,7 +14,7 @@ from jaxbandit import _checks
 from jaxbandit._pytrees import Real, setting, take
 from jaxbandit._solvers.risk import risk
 from jaxbandit.envs import _draws
-from jaxbandit.losses import Entropic, Expectile, Loss, Mean, check_loss
+from jaxbandit.losses import Entropic, Expectile, Loss, Mean, check_loss, sees_only_residuals
 
 
 class Noise(eqx.Module):
@@ -45,8 +45,7 @@ class GaussianNoise(Noise):
     def __check_init__(self) -> None:
         check_loss(self.loss)
         _check_scale(self.scale)
-        if type(self.loss) not in (Mean, Expectile, Entropic):
-            _check_follows_shifts(self.loss)
+        _check_follows_shifts(self.loss)
 
     def start(self, arms: int) -> Array:
         _check_arms("scale", self.scale, arms)
@@ -109,8 +108,7 @@ class DiscreteNoise(Noise):
         _checks.entries("probabilities", self.probabilities, "at least 0", lambda p: p >= 0)
         totals = self.probabilities.sum(axis=1)
         _checks.entries("each arm's total probability", totals, "1", lambda p: np.isclose(p, 1))
-        if type(self.loss) not in (Mean, Expectile, Entropic):
-            _check_follows_shifts(self.loss)
+        _check_follows_shifts(self.loss)
 
     def undifferentiable(self) -> Any:
         return self.probabilities
@@ -171,6 +169,8 @@ def _check_arms(name: str, value: Any, arms: int) -> None:
 
 
 def _check_follows_shifts(loss: Loss) -> None:
+    if sees_only_residuals(loss):
+        return
     samples = np.array([0.2, 0.5, 1.5])
     gain = risk(loss, samples + 1) - risk(loss, samples)
     if not _checks.is_traced(gain) and not np.isclose(gain, 1, atol=1e-3):

@@ -102,6 +102,5 @@ def potential_bound(t: np.ndarray, dim: int, ridge: float, action_bound: float) 
 
 def _gaps(gaps: ArrayLike) -> np.ndarray:
     delta = np.asarray(gaps, float)
-    _checks.array("gaps", delta, K=None)
-    _checks.number("the least of the gaps, the best arm's,", delta.min(), "0", lambda gap: gap == 0)
+    _checks.gaps(delta)
     return delta
