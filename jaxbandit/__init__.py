@@ -1,8 +1,10 @@
 """A JAX simulator for risk-aware bandits."""
 
 from jaxbandit import datasets, envs, experiments, losses, projections, theory
-from jaxbandit._gradients.expected_regret import expected_regret
-from jaxbandit._gradients.tune import Tuned, tune
+from jaxbandit._core.spec import Spec
+from jaxbandit._engine.rollout import Trajectory, rollout
+from jaxbandit._numerics.erm import Fit, fit
+from jaxbandit._numerics.risk import risk
 from jaxbandit._policies.auto_bandit import AutoBandit
 from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit._policies.beta_thompson import BetaThompson
@@ -19,13 +21,11 @@ from jaxbandit._policies.uniform import Uniform
 from jaxbandit._reports.grids import best_point, plot_facets, plot_heatmap
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
-from jaxbandit._rollout import Trajectory, rollout
-from jaxbandit._simulate import simulate
-from jaxbandit._solvers.erm import Fit, fit
-from jaxbandit._solvers.risk import risk
-from jaxbandit._spec import Spec
 from jaxbandit._storage.netcdf import load, save
-from jaxbandit._sweep import sweep
+from jaxbandit._study.expected_regret import expected_regret
+from jaxbandit._study.simulate import simulate
+from jaxbandit._study.sweep import sweep
+from jaxbandit._study.tune import Tuned, tune
 from jaxbandit._version import __version__
 from jaxbandit.envs import Env, Round
 

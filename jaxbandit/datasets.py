@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 
 __all__ = ["broadbalk", "broadbalk_modern", "restaurant", "synthetic_crop"]
 
@@ -123,7 +123,7 @@ def synthetic_crop(price: float = 10.0, *, years: int = 200, seed: int = 0) -> p
     Returns:
         `year`, `soil`, `nitrogen` (kg/ha), `grain` (t/ha) and `profit`, as in `broadbalk`.
     """
-    _checks.integer("years", years, minimum=1)
+    checks.integer("years", years, minimum=1)
     levels = {"year": range(years), "soil": ["clay", "sand"], "nitrogen": range(0, 250, 50)}
     frame = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
     rng = np.random.default_rng(seed % 2**64)
@@ -135,7 +135,7 @@ def synthetic_crop(price: float = 10.0, *, years: int = 200, seed: int = 0) -> p
 
 
 def _with_profit(frame: pd.DataFrame, price: float) -> pd.DataFrame:
-    _checks.non_negative("price", price)
+    checks.non_negative("price", price)
     return frame.assign(profit=frame["grain"] - price * frame["nitrogen"] / 1000)
 
 

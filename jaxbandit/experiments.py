@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from jaxbandit import _checks, envs
+from jaxbandit import envs
+from jaxbandit._core import checks
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.linucb import LinUCB
@@ -37,7 +38,7 @@ class Experiment:
 
 def paper(name: str) -> Experiment:
     """One of the experiments in `PAPER`, with "LinUCB", "ConvexLinUCB" and "LinUCBOGD"."""
-    _checks.one_of("name", name, PAPER)
+    checks.one_of("name", name, PAPER)
     entropic = name == "bernoulli_entropic"
     loss, sigma, kappa = (Entropic(1), 1.0, 1.0) if entropic else (Expectile(0.1), 0.1, None)
     shared: dict[str, Any] = {

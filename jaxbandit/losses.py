@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import Real, as_setting, setting
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, as_setting, setting
 
 __all__ = ["Entropic", "Expectile", "Loss", "Mean", "from_function"]
 
@@ -65,7 +65,7 @@ class Expectile(Loss):
     p: Real = setting()
 
     def __check_init__(self) -> None:
-        _checks.open_unit_interval("p", self.p)
+        checks.open_unit_interval("p", self.p)
 
     def __call__(self, y: ArrayLike, xi: ArrayLike) -> Array:
         residual = jnp.subtract(y, xi)
@@ -85,7 +85,7 @@ class Entropic(Loss):
 
     def __check_init__(self) -> None:
         requirement = "finite and not 0 (its limit at 0 is losses.Mean())"
-        _checks.number("gamma", self.gamma, requirement, lambda gamma: gamma != 0)
+        checks.number("gamma", self.gamma, requirement, lambda gamma: gamma != 0)
 
     @property
     def smooth_curvature(self) -> bool:
@@ -123,7 +123,7 @@ class _FunctionLoss(Loss):
 
 
 def check_loss(loss: Any) -> None:
-    _checks.instance("loss", loss, Loss, "losses.Expectile(0.1) or losses.from_function(fn)")
+    checks.instance("loss", loss, Loss, "losses.Expectile(0.1) or losses.from_function(fn)")
 
 
 def sees_only_residuals(loss: Loss) -> bool:

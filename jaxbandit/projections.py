@@ -8,8 +8,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import Real, setting
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
 
 __all__ = ["Ball", "Box"]
 
@@ -20,7 +20,7 @@ class Ball(eqx.Module):
     radius: Real = setting()
 
     def __check_init__(self) -> None:
-        _checks.positive("radius", self.radius)
+        checks.positive("radius", self.radius)
 
     def __call__(self, theta: Array) -> Array:
         # optax's projection_l2_ball has a NaN gradient at 0, where every run starts.
@@ -35,7 +35,7 @@ class Box(eqx.Module):
     high: Any = setting()
 
     def __check_init__(self) -> None:
-        if not _checks.is_traced(self) and not np.all(self.low <= self.high):
+        if not checks.is_traced(self) and not np.all(self.low <= self.high):
             raise ValueError(f"low must be at most high, got {self.low} and {self.high}")
 
     def __call__(self, theta: Array) -> Array:

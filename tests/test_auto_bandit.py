@@ -9,7 +9,7 @@ import pytest
 
 import jaxbandit as jb
 from helpers import keys, one_hot_tape, random_tape
-from jaxbandit._estimators.scatter import Scatter
+from jaxbandit._numerics.scatter import Scatter
 from jaxbandit.losses import Entropic, Expectile, from_function
 
 LOSS = Expectile(0.1)

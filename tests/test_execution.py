@@ -9,10 +9,11 @@ import pytest
 
 import jaxbandit as jb
 from helpers import LINEAR_POLICIES, keys, run_python
-from jaxbandit._execution import job as jobs
-from jaxbandit._execution import kernel, strategy, threefry
-from jaxbandit._execution.draws import separate_draws
-from jaxbandit._game import Game
+from jaxbandit._engine import job as jobs
+from jaxbandit._engine import strategy
+from jaxbandit._engine.cpu import kernel, threefry
+from jaxbandit._engine.cpu.draws import separate_draws
+from jaxbandit._engine.game import Game
 
 pytestmark = pytest.mark.usefixtures("x64")
 ENV = jb.envs.linear_expectile()
@@ -93,7 +94,7 @@ def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
 def test_two_devices_are_both_used_and_change_nothing():
     code = """
 import jaxbandit as jb
-from jaxbandit._execution import chunks
+from jaxbandit._engine import chunks
 results = jb.simulate(jb.LinUCB(), jb.envs.linear_expectile(), 40_000, 4)
 print(chunks._program.cache_info().currsize, results.regret[..., -1].values.tolist())
 """

@@ -9,7 +9,7 @@ from jaxbandit import experiments
 from jaxbandit._cli.common import add_run_options, new_figure
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
-from jaxbandit._sweep import sweep
+from jaxbandit._study.sweep import sweep
 
 _HORIZON, _RUNS = experiments.Experiment.horizon, experiments.Experiment.runs
 

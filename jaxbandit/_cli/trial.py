@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxbandit import _checks
 from jaxbandit._cli.common import add_run_options, new_figure
 from jaxbandit._cli.trial_file import add_file_options, read_observations
 from jaxbandit._cli.trial_tables import cell_table, rounds_to_learn, trade_off
+from jaxbandit._core import checks
 from jaxbandit._policies.auto_bandit import AutoBandit
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
-from jaxbandit._simulate import simulate
+from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Table
 from jaxbandit.losses import Entropic, Expectile, Loss, Mean
 
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     loss, figure = _parse_risk(args.risk), new_figure(args.out, 12, 4.5)
     for flag in ("horizon", "runs", "feedback_every"):
-        _checks.integer("--" + flag.replace("_", "-"), getattr(args, flag), minimum=1)
+        checks.integer("--" + flag.replace("_", "-"), getattr(args, flag), minimum=1)
     frame, dropped = read_observations(args)
     context = ["context"] if args.context else []
     _check_size(frame, args)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxbandit._solvers.risk import risk
+from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import Table
 from jaxbandit.envs._table import padded
 from jaxbandit.losses import Loss

@@ -1,5 +1,7 @@
 """Running estimates of θ. Each is a pytree of state whose `update` returns the next state."""
 
+from jaxbandit._core.pytrees import Real, repeat
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.action_summary import ActionSummary
 from jaxbandit._estimators.base import Estimator
 from jaxbandit._estimators.exact import Exact
@@ -7,9 +9,7 @@ from jaxbandit._estimators.history import History
 from jaxbandit._estimators.lazy import Lazy
 from jaxbandit._estimators.recursive import Recursive
 from jaxbandit._estimators.working_set import WorkingSet, pays_off
-from jaxbandit._pytrees import Real, repeat
-from jaxbandit._solvers.erm import Problem
-from jaxbandit._spec import Spec
+from jaxbandit._numerics.erm import Problem
 from jaxbandit.losses import Entropic, Expectile, Mean
 
 

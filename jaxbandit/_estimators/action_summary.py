@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Sample
-from jaxbandit._pytrees import put, take
-from jaxbandit._solvers.objective import Expansion, expand
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
+from jaxbandit._numerics.objective import Expansion, expand
+from jaxbandit._numerics.summation import Sum
 from jaxbandit.losses import Entropic, Loss
 
 

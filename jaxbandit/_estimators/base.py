@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbandit._linalg import Metric
-from jaxbandit._pytrees import Real, put, take
-from jaxbandit._solvers.erm import Problem
+from jaxbandit._core.pytrees import Real, put, take
+from jaxbandit._numerics.erm import Problem
+from jaxbandit._numerics.linalg import Metric
 from jaxbandit.losses import Loss
 
 T = TypeVar("T")

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxbandit import _faults
+from jaxbandit._core import faults
+from jaxbandit._core.pytrees import Real, put, repeat, take
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.action_summary import ActionSummary
 from jaxbandit._estimators.base import Estimator, LocalMetric, Sample, map_blocks
 from jaxbandit._estimators.history import History
 from jaxbandit._estimators.working_set import WorkingSet, refit
-from jaxbandit._linalg import Metric
-from jaxbandit._pytrees import Real, put, repeat, take
-from jaxbandit._solvers.erm import Problem
-from jaxbandit._spec import Spec
+from jaxbandit._numerics.erm import Problem
+from jaxbandit._numerics.linalg import Metric
 from jaxbandit.losses import Loss
 
 
@@ -74,7 +74,7 @@ class Exact(Estimator):
         )
 
     def faults(self) -> dict[str, Array]:
-        return {_faults.UNCONVERGED: ~self.converged, **self.data.faults()}
+        return {faults.UNCONVERGED: ~self.converged, **self.data.faults()}
 
 
 def measure_metric(data: History | ActionSummary, loss: Loss, theta: Array, ridge: Real) -> Metric:

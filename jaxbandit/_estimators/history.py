@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbandit import _faults
+from jaxbandit._core import faults
+from jaxbandit._core.pytrees import put
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Sample
-from jaxbandit._pytrees import put
-from jaxbandit._solvers.objective import Expansion, expand
-from jaxbandit._spec import Spec
+from jaxbandit._numerics.objective import Expansion, expand
 from jaxbandit.losses import Loss
 
 _TILE = 256
@@ -68,7 +68,7 @@ class History(eqx.Module):
         return lax.fori_loop(0, tiles, add_tile, nothing)
 
     def faults(self) -> dict[str, Array]:
-        return {_faults.HISTORY_FULL: self.count > len(self.y)}
+        return {faults.HISTORY_FULL: self.count > len(self.y)}
 
 
 def _members(arm: Array, block: Array | None) -> Array:

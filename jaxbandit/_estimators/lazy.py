@@ -7,16 +7,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from jaxbandit import _faults
+from jaxbandit._core import faults
+from jaxbandit._core.pytrees import Real
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Estimator, LocalMetric, Sample, map_blocks
 from jaxbandit._estimators.exact import measure_metric
 from jaxbandit._estimators.history import History
 from jaxbandit._estimators.recursive import Recursive
-from jaxbandit._linalg import Metric
-from jaxbandit._pytrees import Real
-from jaxbandit._solvers.erm import Problem
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
+from jaxbandit._numerics.erm import Problem
+from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.summation import Sum
 from jaxbandit.losses import Loss
 
 
@@ -71,4 +71,4 @@ class Lazy(Estimator):
         )
 
     def faults(self) -> dict[str, Array]:
-        return {_faults.UNCONVERGED: ~self.converged, **self.history.faults()}
+        return {faults.UNCONVERGED: ~self.converged, **self.history.faults()}

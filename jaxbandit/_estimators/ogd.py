@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxbandit._core.pytrees import Real, put, repeat, take
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Sample
-from jaxbandit._pytrees import Real, put, repeat, take
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
+from jaxbandit._numerics.summation import Sum
 from jaxbandit.losses import Loss
 
 

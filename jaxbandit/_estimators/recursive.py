@@ -5,12 +5,12 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._core.pytrees import repeat, take
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Estimator, LocalMetric, Sample
-from jaxbandit._linalg import Metric
-from jaxbandit._pytrees import repeat, take
-from jaxbandit._solvers.erm import Problem
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
+from jaxbandit._numerics.erm import Problem
+from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.summation import Sum
 from jaxbandit.losses import Loss
 
 

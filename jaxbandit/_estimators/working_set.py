@@ -17,14 +17,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxbandit._core.pytrees import Real, rarely
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Sample
 from jaxbandit._estimators.history import History
-from jaxbandit._linalg import Metric, matmul
-from jaxbandit._pytrees import Real, rarely
-from jaxbandit._solvers.erm import Problem, with_derivatives_of
-from jaxbandit._solvers.objective import Expansion, Solution, expand, tolerance
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
+from jaxbandit._numerics.erm import Problem, with_derivatives_of
+from jaxbandit._numerics.linalg import Metric, matmul
+from jaxbandit._numerics.objective import Expansion, Solution, expand, tolerance
+from jaxbandit._numerics.summation import Sum
 from jaxbandit.losses import Loss
 
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxbandit._core.pytrees import select, take
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Sample
 from jaxbandit._estimators.lazy import Lazy
-from jaxbandit._estimators.scatter import Scatter
-from jaxbandit._linalg import Metric, matmul, safe_sqrt
+from jaxbandit._numerics.erm import Problem
+from jaxbandit._numerics.linalg import Metric, matmul, safe_sqrt
+from jaxbandit._numerics.scatter import Scatter
 from jaxbandit._policies.base import Choice, Policy, choose_best
-from jaxbandit._pytrees import select, take
-from jaxbandit._solvers.erm import Problem
-from jaxbandit._spec import Spec
 from jaxbandit.losses import Loss, check_loss, from_function, sees_only_residuals
 
 # All of these are pure numbers, so none depends on the units of rewards or features.

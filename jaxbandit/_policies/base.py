@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxbandit._pytrees import take
-from jaxbandit._spec import Spec
+from jaxbandit._core.pytrees import take
+from jaxbandit._core.spec import Spec
 
 _TIE_MARGIN = 16
 

@@ -5,15 +5,15 @@ from dataclasses import KW_ONLY
 import equinox as eqx
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators import start_estimator
 from jaxbandit._estimators.base import LocalMetric
+from jaxbandit._numerics.erm import SOLVERS, Problem
 from jaxbandit._policies.base import Choice
 from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.risk_aware import RiskAwarePolicy
-from jaxbandit._pytrees import Real, setting
-from jaxbandit._solvers.erm import SOLVERS, Problem
-from jaxbandit._spec import Spec
 
 
 class ConvexLinUCB(RiskAwarePolicy):
@@ -44,9 +44,9 @@ class ConvexLinUCB(RiskAwarePolicy):
     refit_growth: Real | None = setting(default=None)
 
     def __check_init__(self) -> None:
-        _checks.one_of("solver", self.solver, SOLVERS)
+        checks.one_of("solver", self.solver, SOLVERS)
         if self.refit_growth is not None:
-            _checks.number("refit_growth", self.refit_growth, "at least 1", lambda g: g >= 1)
+            checks.number("refit_growth", self.refit_growth, "at least 1", lambda g: g >= 1)
 
     def start(self, spec: Spec) -> LinearState:
         estimator = start_estimator(self._problem(), spec, self._blocks(spec), self.refit_growth)

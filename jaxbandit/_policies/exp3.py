@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.base import Choice, RandomisedPolicy
 from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy, importance_weighted_loss
-from jaxbandit._pytrees import Real, setting
 
 
 class Exp3(MultiArmedPolicy, RandomisedPolicy):
@@ -26,7 +26,7 @@ class Exp3(MultiArmedPolicy, RandomisedPolicy):
 
     def __check_init__(self) -> None:
         if self.learning_rate is not None:
-            _checks.positive("learning_rate", self.learning_rate)
+            checks.positive("learning_rate", self.learning_rate)
 
     def probabilities(self, state: ArmState, features: Array, mask: Array) -> Array:
         losses, rate = state.totals.value, self.learning_rate

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 from jaxbandit._policies.base import Choice, IndexPolicy
 from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
 
@@ -24,7 +24,7 @@ class ExploreThenCommit(MultiArmedPolicy, IndexPolicy):
 
     def __check_init__(self) -> None:
         if self.pulls is not None:
-            _checks.integer("pulls", self.pulls, minimum=1)
+            checks.integer("pulls", self.pulls, minimum=1)
 
     def scores(self, state: ArmState, features: Array) -> Array:
         return self._explored_means(state)

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
+from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Choice, Policy, RandomisedPolicy, best_arms, choose_best
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.linear import LinearState
-from jaxbandit._pytrees import Real, setting
-from jaxbandit._spec import Spec
 from jaxbandit.losses import Loss
 
 
@@ -70,7 +70,7 @@ class Thompson(FittedPolicy):
     sigma: Real = setting(default=1.0)
 
     def __check_init__(self) -> None:
-        _checks.non_negative("sigma", self.sigma)
+        checks.non_negative("sigma", self.sigma)
 
     def choose(self, state: LinearState, key: Array, features: Array, mask: Array) -> Choice:
         learner, root = self._learner(), state.metric.root.value
@@ -98,7 +98,7 @@ class SquareCB(FittedPolicy, RandomisedPolicy):
     gamma: Real = setting(default=10.0)
 
     def __check_init__(self) -> None:
-        _checks.non_negative("gamma", self.gamma)
+        checks.non_negative("gamma", self.gamma)
 
     def probabilities(self, state: LinearState, features: Array, mask: Array) -> Array:
         learner = self._learner()

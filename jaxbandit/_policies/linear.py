@@ -7,13 +7,13 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, repeat, setting, take
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.base import Sample
-from jaxbandit._linalg import Metric
+from jaxbandit._numerics.linalg import Metric
 from jaxbandit._policies.base import Choice, IndexPolicy
 from jaxbandit._policies.pulls import Pulls
-from jaxbandit._pytrees import Real, repeat, setting, take
-from jaxbandit._spec import Spec
 
 
 class LinearState(NamedTuple):
@@ -38,11 +38,11 @@ class LinearPolicy(IndexPolicy):
     per_arm: bool = eqx.field(default=False, static=True)
 
     def __check_init__(self) -> None:
-        _checks.positive("reg", self.reg)
-        _checks.non_negative("sigma", self.sigma)
-        _checks.open_unit_interval("delta", self.delta)
-        _checks.non_negative("theta_bound", self.theta_bound)
-        _checks.integer("warmup", self.warmup, minimum=0)
+        checks.positive("reg", self.reg)
+        checks.non_negative("sigma", self.sigma)
+        checks.open_unit_interval("delta", self.delta)
+        checks.non_negative("theta_bound", self.theta_bound)
+        checks.integer("warmup", self.warmup, minimum=0)
 
     def radius(self, state: LinearState) -> Float[Array, ""]:
         """The radius of the confidence ellipsoid, in the norm of `state.metric`."""

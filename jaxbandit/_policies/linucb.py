@@ -7,14 +7,14 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, repeat, setting
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.recursive import newton_step
-from jaxbandit._linalg import largest_gain
+from jaxbandit._numerics.linalg import largest_gain
+from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import Choice
 from jaxbandit._policies.linear import LinearPolicy, LinearState
-from jaxbandit._pytrees import Real, repeat, setting
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
 from jaxbandit.losses import Mean
 
 
@@ -45,7 +45,7 @@ class LinUCB(LinearPolicy):
     action_bound: Real = setting(default=1.0)
 
     def __check_init__(self) -> None:
-        _checks.positive("action_bound", self.action_bound)
+        checks.positive("action_bound", self.action_bound)
 
     def start(self, spec: Spec) -> LinearState:
         theta = repeat(jnp.zeros(spec.dim, spec.dtype), self._blocks(spec))

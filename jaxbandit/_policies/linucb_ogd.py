@@ -6,13 +6,13 @@ from dataclasses import KW_ONLY
 import equinox as eqx
 from jax import Array, lax
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
+from jaxbandit._core.spec import Spec
 from jaxbandit._estimators.ogd import GradientDescent
 from jaxbandit._policies.base import Choice
 from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.risk_aware import RiskAwarePolicy
-from jaxbandit._pytrees import Real, setting
-from jaxbandit._spec import Spec
 from jaxbandit.projections import Ball
 
 
@@ -42,13 +42,13 @@ class LinUCBOGD(RiskAwarePolicy):
     episode_reg: Real | None = setting(default=None)
 
     def __check_init__(self) -> None:
-        _checks.integer("episode_length", self.episode_length, minimum=1)
+        checks.integer("episode_length", self.episode_length, minimum=1)
         if not callable(self.step_size):
-            _checks.positive("step_size", self.step_size)
+            checks.positive("step_size", self.step_size)
         if self.episode_reg is not None:
-            _checks.non_negative("episode_reg", self.episode_reg)
+            checks.non_negative("episode_reg", self.episode_reg)
         if self.projection is None:
-            _checks.positive("theta_bound, the radius of the default projection,", self.theta_bound)
+            checks.positive("theta_bound, the radius of the default projection,", self.theta_bound)
 
     def start(self, spec: Spec) -> LinearState:
         descent = GradientDescent.start(spec, self._blocks(spec))

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxbandit import _checks, _faults
+from jaxbandit._core import checks, faults
+from jaxbandit._core.pytrees import put, setting, take
+from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import Choice, Policy
 from jaxbandit._policies.pulls import Pulls
-from jaxbandit._pytrees import put, setting, take
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
 
 
 class ArmState(NamedTuple):
@@ -28,7 +28,7 @@ class MultiArmedPolicy(Policy):
     reward_range: Any = setting(default=(0.0, 1.0))
 
     def __check_init__(self) -> None:
-        _checks.interval("reward_range", self.reward_range)
+        checks.interval("reward_range", self.reward_range)
 
     def start(self, spec: Spec) -> ArmState:
         totals, horizon = jnp.zeros(spec.arms, spec.dtype), jnp.array(spec.horizon, spec.dtype)
@@ -47,7 +47,7 @@ class MultiArmedPolicy(Policy):
         return ArmState(pulls, totals, state.horizon, state.strayed | ~within)
 
     def faults(self, state: ArmState) -> dict[str, Array]:
-        return {_faults.OUT_OF_RANGE: state.strayed}
+        return {faults.OUT_OF_RANGE: state.strayed}
 
     def _term(self, state: ArmState, choice: Choice, reward: Array) -> Array:
         """What a reward in [0, 1] adds to its arm's total."""

@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.linear import LinearPolicy, LinearState
-from jaxbandit._pytrees import Real, setting
 from jaxbandit.losses import Loss, check_loss
 
 
@@ -24,16 +24,16 @@ class RiskAwarePolicy(LinearPolicy):
     def __check_init__(self) -> None:
         check_loss(self.loss)
         if not callable(self.bonus):
-            _checks.one_of("bonus", self.bonus, ("local", "global"))
+            checks.one_of("bonus", self.bonus, ("local", "global"))
         if not (self.projection is None or callable(self.projection)):
             raise TypeError(
                 "projection must be a function of theta, such as projections.Ball(1), "
                 f"got {self.projection!r}"
             )
         if self.reward_range is not None:
-            _checks.interval("reward_range", self.reward_range)
+            checks.interval("reward_range", self.reward_range)
         if self.kappa is not None:
-            _checks.number("kappa", self.kappa, "finite and at least 1", lambda kappa: kappa >= 1)
+            checks.number("kappa", self.kappa, "finite and at least 1", lambda kappa: kappa >= 1)
         if self._is_global or self.kappa is None:
             self._curvature_bounds()
 

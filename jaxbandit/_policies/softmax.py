@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
+from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Choice, IndexPolicy, RandomisedPolicy, checked_scores
-from jaxbandit._pytrees import Real, setting
-from jaxbandit._spec import Spec
 
 
 class Softmax(RandomisedPolicy):
@@ -19,8 +19,8 @@ class Softmax(RandomisedPolicy):
     temperature: Real = setting()
 
     def __check_init__(self) -> None:
-        _checks.instance("policy", self.policy, IndexPolicy, "LinUCB() or UCB()")
-        _checks.positive("temperature", self.temperature)
+        checks.instance("policy", self.policy, IndexPolicy, "LinUCB() or UCB()")
+        checks.positive("temperature", self.temperature)
 
     def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
         scores, mask = checked_scores(self.policy, state, features, mask)

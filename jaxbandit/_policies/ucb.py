@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.base import IndexPolicy
 from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
-from jaxbandit._pytrees import Real, setting
 
 
 class UCB(MultiArmedPolicy, IndexPolicy):
@@ -23,7 +23,7 @@ class UCB(MultiArmedPolicy, IndexPolicy):
     exploration: Real = setting(default=2.0)
 
     def __check_init__(self) -> None:
-        _checks.non_negative("exploration", self.exploration)
+        checks.non_negative("exploration", self.exploration)
 
     def scores(self, state: ArmState, features: Array) -> Array:
         totals = state.totals.value

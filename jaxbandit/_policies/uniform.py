@@ -2,8 +2,8 @@
 
 from jax import Array
 
+from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Choice, Policy, choose_uniformly
-from jaxbandit._spec import Spec
 
 
 class Uniform(Policy):

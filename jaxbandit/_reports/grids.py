@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 from jaxbandit._reports.plots import axes_or_new, plot_regret
 from jaxbandit._reports.summary import mean_with_interval, regret_at, regret_of
 
@@ -30,7 +30,7 @@ def best_point(
             for each of their values.
         confidence: The level of the interval.
     """
-    _checks.open_unit_interval("confidence", confidence)
+    checks.open_unit_interval("confidence", confidence)
     regret = regret_at(results)
     grid = [str(dim) for dim in regret.dims if dim not in ("policy", "run")]
     dims = grid if over is None else [over] if isinstance(over, str) else list(over)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 from jaxbandit._reports.summary import regret_of
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def plot_regret(
         bounds: Functions of the round to overlay, by name, such as those of `theory`.
         centre: "median", or "mean", which is what a bound on the expected regret is about.
     """
-    _checks.one_of("centre", centre, ("median", "mean"))
+    checks.one_of("centre", centre, ("median", "mean"))
     regret = regret_of(results)
     if set(regret.dims) != {"policy", "run", "t"}:
         raise ValueError(

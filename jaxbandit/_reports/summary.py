@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import stdtrit
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 
 
 def summary(
@@ -26,7 +26,7 @@ def summary(
         baseline: The policy to compare with. By default, the first.
         confidence: The level of the intervals.
     """
-    _checks.open_unit_interval("confidence", confidence)
+    checks.open_unit_interval("confidence", confidence)
     regret = regret_at(results, t)
     policies = regret["policy"].values.tolist()
     if baseline is not None and baseline not in policies:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit._execution.job import Outcome
+from jaxbandit._engine.job import Outcome
 from jaxbandit._storage.atomic import DRAFT_SUFFIX, replacing
 
 FORMAT_VERSION = 1

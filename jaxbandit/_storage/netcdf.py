@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 from jaxbandit._storage.atomic import replacing
 
 FORMAT_VERSION = 1
@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 def save(results: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Write results as netCDF-4. If that fails, a file that was at `path` is left as it was."""
-    _checks.instance("results", results, xr.Dataset, "what simulate returns")
+    checks.instance("results", results, xr.Dataset, "what simulate returns")
     path = Path(path).expanduser()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: its folder does not exist")

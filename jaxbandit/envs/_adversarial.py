@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import Real, setting, take
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Round
 from jaxbandit.envs._multi_armed import MultiArmedEnv, check_probabilities, coin, one_hot_round
@@ -25,7 +25,7 @@ class Adversarial(MultiArmedEnv):
     rewards: Any = setting()
 
     def __check_init__(self) -> None:
-        _checks.array("rewards", self.rewards, T=None, K=None)
+        checks.array("rewards", self.rewards, T=None, K=None)
 
     @property
     def comparator_name(self) -> str:
@@ -54,7 +54,7 @@ def against_ucb(horizon: int) -> Adversarial:
     A deterministic policy can be replayed beforehand. The arm that it will pass over pays 1, and
     the one it will choose pays 0 or 0.25, whichever leaves its next indices further from a tie.
     """
-    _checks.integer("horizon", horizon, minimum=2)
+    checks.integer("horizon", horizon, minimum=2)
     table, totals, pulls = np.ones((horizon, 2)), np.array([0.4, 0.6]), np.ones(2)
     table[:2] = totals
 
@@ -84,9 +84,9 @@ class StochasticallyConstrained(MultiArmedEnv):
     growth: Real = setting(default=1.6)
 
     def __check_init__(self) -> None:
-        _checks.gaps(self.gaps)
+        checks.gaps(self.gaps)
         check_probabilities("gaps", self.gaps)
-        _checks.number("growth", self.growth, "above 1", lambda growth: growth > 1)
+        checks.number("growth", self.growth, "above 1", lambda growth: growth > 1)
 
     def start(self, key: Array) -> None:
         return None
@@ -132,10 +132,10 @@ class Corrupted(MultiArmedEnv):
 
     def __check_init__(self) -> None:
         if not callable(self.means):
-            _checks.array("means", self.means, K=None)
+            checks.array("means", self.means, K=None)
         check_probabilities("means", self.means)
-        _checks.non_negative("budget", self.budget)
-        _checks.one_of("judged_on", self.judged_on, ("means", "rewards"))
+        checks.non_negative("budget", self.budget)
+        checks.one_of("judged_on", self.judged_on, ("means", "rewards"))
 
     @property
     def comparator_name(self) -> str:

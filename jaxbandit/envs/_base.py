@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxbandit._pytrees import captured
+from jaxbandit._core.pytrees import captured
 
 
 class Round(NamedTuple):

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import Real, captured, setting, take
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, captured, setting, take
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._noise import GaussianNoise, Noise
@@ -43,7 +43,7 @@ class Linear(Env):
             )
         for name, value in (("theta", self.theta), ("actions", self.actions)):
             if not callable(value):
-                _checks.finite(name, value)
+                checks.finite(name, value)
         theta, actions = _draws.shape_of(self.theta), _draws.shape_of(self.actions)
         if len(actions) != 2 or 0 in actions:
             raise ValueError(f"actions must have shape (K, d), got {actions}")
@@ -86,8 +86,8 @@ def random_linear(loss: Loss, *, dim: int = 5, arms: int = 10, noise_scale: Any 
     `noise_scale` is the noise's standard deviation: a number, or a function of the action.
     Unless it varies, the mean and the risk rank the actions alike.
     """
-    _checks.integer("dim", dim, minimum=1)
-    _checks.integer("arms", arms, minimum=1)
+    checks.integer("dim", dim, minimum=1)
+    checks.integer("arms", arms, minimum=1)
     return Linear(_UnitSphere((dim,)), _UnitSphere((arms, dim)), GaussianNoise(loss, noise_scale))
 
 
@@ -97,7 +97,7 @@ def optimism_trap(epsilon: Real = 0.1, *, noise_scale: Real = 0.1) -> Linear:
     Playing e₂ is the cheap way to tell the other two apart, but an optimist soon stops playing it.
     So once T ≫ 1/ε², LinUCB's regret grows like log(T)/ε.
     """
-    _checks.open_unit_interval("epsilon", epsilon)
+    checks.open_unit_interval("epsilon", epsilon)
     actions = [[1, 0], [0, 1], [1 - epsilon, 2 * epsilon]]
     return Linear([1, 0], actions, GaussianNoise(Mean(), noise_scale))
 

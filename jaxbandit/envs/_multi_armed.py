@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import setting, take
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import setting, take
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._noise import GaussianNoise
@@ -33,7 +33,7 @@ class StochasticArms(MultiArmedEnv):
 
     def __check_init__(self) -> None:
         if not callable(self.means):
-            _checks.array("means", self.means, K=None)
+            checks.array("means", self.means, K=None)
 
     def start(self, key: Array) -> Arms:
         return Arms(_draws.given_or_drawn(self.means, key))
@@ -91,4 +91,4 @@ def coin(uniform: Array, probability: Array) -> Array:
 
 def check_probabilities(name: str, value: Array | Callable[..., Array]) -> None:
     if not callable(value):
-        _checks.entries(name, value, "between 0 and 1", lambda p: (p >= 0) & (p <= 1))
+        checks.entries(name, value, "between 0 and 1", lambda p: (p >= 0) & (p <= 1))

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.stats import norm
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import Real, setting, take
-from jaxbandit._solvers.risk import risk
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting, take
+from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.losses import Entropic, Expectile, Loss, Mean, check_loss, sees_only_residuals
 
@@ -72,7 +72,7 @@ class AsymmetricNoise(Noise):
     scale: Any = setting(default=1.0)
 
     def __check_init__(self) -> None:
-        _checks.open_unit_interval("p", self.p)
+        checks.open_unit_interval("p", self.p)
         _check_scale(self.scale)
 
     def start(self, arms: int) -> tuple[Array, Array]:
@@ -102,12 +102,12 @@ class DiscreteNoise(Noise):
 
     def __check_init__(self) -> None:
         check_loss(self.loss)
-        _checks.array("outcomes", self.outcomes, arms=None, outcomes=None)
+        checks.array("outcomes", self.outcomes, arms=None, outcomes=None)
         arms, count = self.outcomes.shape
-        _checks.array("probabilities", self.probabilities, arms=arms, outcomes=count)
-        _checks.entries("probabilities", self.probabilities, "at least 0", lambda p: p >= 0)
+        checks.array("probabilities", self.probabilities, arms=arms, outcomes=count)
+        checks.entries("probabilities", self.probabilities, "at least 0", lambda p: p >= 0)
         totals = self.probabilities.sum(axis=1)
-        _checks.entries("each arm's total probability", totals, "1", lambda p: np.isclose(p, 1))
+        checks.entries("each arm's total probability", totals, "1", lambda p: np.isclose(p, 1))
         _check_follows_shifts(self.loss)
 
     def undifferentiable(self) -> Any:
@@ -160,7 +160,7 @@ def _check_scale(scale: Any) -> None:
         return
     if np.ndim(scale) > 1:
         raise ValueError(f"scale must be a number or one for each arm, got shape {scale.shape}")
-    _checks.entries("scale", scale, "finite and at least 0", lambda s: np.isfinite(s) & (s >= 0))
+    checks.entries("scale", scale, "finite and at least 0", lambda s: np.isfinite(s) & (s >= 0))
 
 
 def _check_arms(name: str, value: Any, arms: int) -> None:
@@ -173,7 +173,7 @@ def _check_follows_shifts(loss: Loss) -> None:
         return
     samples = np.array([0.2, 0.5, 1.5])
     gain = risk(loss, samples + 1) - risk(loss, samples)
-    if not _checks.is_traced(gain) and not np.isclose(gain, 1, atol=1e-3):
+    if not checks.is_traced(gain) and not np.isclose(gain, 1, atol=1e-3):
         raise ValueError(
             "added noise cannot be adapted to this loss: raising every reward by 1 must raise "
             f"its risk by 1, not by {gain:.3g}. Write an Env that draws the rewards itself"

@@ -6,8 +6,8 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import Real, setting
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
 from jaxbandit.envs import _draws
 from jaxbandit.envs._linear import Linear
 from jaxbandit.envs._noise import AsymmetricNoise, DiscreteNoise, GaussianNoise
@@ -39,7 +39,7 @@ def linear_expectile(
     """
     if theta is None:
         theta = np.array([0.9, 0, 0.1]) / np.hypot(0.9, 0.1)
-    _checks.non_negative("jitter", jitter)
+    checks.non_negative("jitter", jitter)
     actions = _Jittered(np.eye(len(scales), len(theta)), jitter)
     return Linear(theta, actions, AsymmetricNoise(p, scales))
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import as_setting, take
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import as_setting, take
 from jaxbandit.envs._base import Env, Round
 
 BEST_FIXED_ARM = "the best fixed arm in hindsight"
@@ -46,19 +46,19 @@ class Scripted(Env):
         self.mask = np.ones(np.shape(self.rewards), bool) if mask is None else as_setting(mask) != 0
         self.comparator = comparator
         if mask is not None:
-            _checks.finite("mask", mask)
+            checks.finite("mask", mask)
 
     def __check_init__(self) -> None:
-        _checks.one_of("comparator", self.comparator, ("round", "fixed"))
-        _checks.array("features", self.features, T=None, K=None, d=None)
+        checks.one_of("comparator", self.comparator, ("round", "fixed"))
+        checks.array("features", self.features, T=None, K=None, d=None)
         horizon, arms, _ = self.features.shape
         for name in ("rewards", "values", "mask"):
-            _checks.array(name, getattr(self, name), T=horizon, K=arms)
+            checks.array(name, getattr(self, name), T=horizon, K=arms)
         offered = self.mask.sum(axis=1)
-        _checks.entries("the number of arms in each round's mask", offered, "above 0", np.bool_)
+        checks.entries("the number of arms in each round's mask", offered, "above 0", np.bool_)
         if self.comparator == "fixed":
             always = self.mask.all(axis=0).sum()
-            _checks.number(
+            checks.number(
                 'with comparator="fixed", the number of arms that are never masked',
                 always,
                 "above 0",

@@ -11,8 +11,8 @@ import pandas as pd
 from jax import Array
 
 from jaxbandit import datasets
-from jaxbandit._pytrees import take
-from jaxbandit._solvers.risk import risk
+from jaxbandit._core.pytrees import take
+from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.losses import Loss, check_loss

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbandit import _checks
-from jaxbandit._linalg import largest_gain
+from jaxbandit._core import checks
+from jaxbandit._numerics.linalg import largest_gain
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.explore_then_commit import default_pulls
 from jaxbandit._policies.linucb import LinUCB
@@ -80,7 +80,7 @@ def linear_bound(
         )
     dim *= arms if policy.per_arm else 1
     if gap is not None:
-        _checks.positive("gap", gap)
+        checks.positive("gap", gap)
 
     def bound(t: ArrayLike) -> np.ndarray:
         t = np.asarray(t, float)
@@ -102,5 +102,5 @@ def potential_bound(t: np.ndarray, dim: int, ridge: float, action_bound: float) 
 
 def _gaps(gaps: ArrayLike) -> np.ndarray:
     delta = np.asarray(gaps, float)
-    _checks.gaps(delta)
+    checks.gaps(delta)
     return delta

@@ -10,9 +10,9 @@ import scipy.linalg
 import xarray as xr
 from jax import Array
 
-from jaxbandit import _checks
+from jaxbandit._core import checks
 from jaxbandit._policies.linear import LinearPolicy, LinearState
-from jaxbandit._simulate import simulate
+from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
 from jaxbandit.losses import Loss, Mean
 from jaxbandit.theory._bounds import potential_bound
@@ -52,7 +52,7 @@ def diagnose(policy: LinearPolicy, env: Env, horizon: int, runs: int, seed: int 
 
 
 def check_linear(policy: Any) -> None:
-    _checks.instance("policy", policy, LinearPolicy, "LinUCB() or ConvexLinUCB(loss)")
+    checks.instance("policy", policy, LinearPolicy, "LinUCB() or ConvexLinUCB(loss)")
 
 
 def true_theta(state: LinearState, env_state: Any) -> Array:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Choice
 from jaxbandit._policies.linear import LinearPolicy, LinearState
 from jaxbandit._policies.risk_aware import RiskAwarePolicy
 from jaxbandit._reports.plots import axes_or_new, plain_legend
-from jaxbandit._simulate import simulate
-from jaxbandit._spec import Spec
+from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
 from jaxbandit.theory._diagnostics import check_linear, true_theta
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxbandit._linalg import Metric, gram, matmul
-from jaxbandit._pytrees import put
+from jaxbandit._core.pytrees import put
+from jaxbandit._numerics.linalg import Metric, gram, matmul
 
 
 class Scatter(NamedTuple):

@@ -13,14 +13,14 @@ import numpy as np
 import xarray as xr
 from jax.tree_util import Partial
 
-from jaxbandit import _faults
-from jaxbandit._describe import describe
-from jaxbandit._execution.job import Job
-from jaxbandit._game import Game, Record
-from jaxbandit._pytrees import float_dtype
-from jaxbandit._results import Results, as_labels
-from jaxbandit._simulate import check_counts, name_policies, play_missing
+from jaxbandit._core import faults
+from jaxbandit._core.pytrees import float_dtype
+from jaxbandit._engine.game import Game, Record
+from jaxbandit._engine.job import Job
 from jaxbandit._storage.folder import SweepFolder
+from jaxbandit._storage.settings import describe
+from jaxbandit._study.results import Results, as_labels
+from jaxbandit._study.simulate import check_counts, name_policies, play_missing
 from jaxbandit.envs import Env
 
 _RESERVED = "policy", "run", "t", "regret", "faults"
@@ -85,7 +85,7 @@ def sweep(
             results.add(*finished)
         on_finish = folder.write
     play_missing(results, progress, executor, on_finish)
-    _faults.warn(results.fault_counts())
+    faults.warn(results.fault_counts())
     return results.dataset(seed, **described)
 
 

@@ -10,12 +10,12 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbandit import _checks
-from jaxbandit._linalg import Metric, matmul
-from jaxbandit._pytrees import Real, as_setting, cast_floats, select
-from jaxbandit._solvers.lbfgs import lbfgs
-from jaxbandit._solvers.newton import newton
-from jaxbandit._solvers.objective import Expansion, Objective, Solution, expand, usable
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, as_setting, cast_floats, select
+from jaxbandit._numerics.lbfgs import lbfgs
+from jaxbandit._numerics.linalg import Metric, matmul
+from jaxbandit._numerics.newton import newton
+from jaxbandit._numerics.objective import Expansion, Objective, Solution, expand, usable
 from jaxbandit.losses import Loss, Mean, check_loss
 
 SOLVERS = {"newton": newton, "lbfgs": lbfgs}
@@ -102,14 +102,14 @@ def fit(
     (2.0, True)
     """
     check_loss(loss)
-    _checks.positive("reg", reg)
-    _checks.one_of("solver", solver, SOLVERS)
+    checks.positive("reg", reg)
+    checks.one_of("solver", solver, SOLVERS)
     features, rewards, start = as_setting(X), as_setting(y), as_setting(start)
-    _checks.array("X", features, n=None, d=None)
+    checks.array("X", features, n=None, d=None)
     count, dim = features.shape
-    _checks.array("y", rewards, n=count)
+    checks.array("y", rewards, n=count)
     if start is not None:
-        _checks.array("start", start, d=dim)
+        checks.array("start", start, d=dim)
     problem = Problem(loss, as_setting(reg), solver)
     return _fit(*cast_floats((problem, features, rewards, sample_weights(weights, count), start)))
 
@@ -118,8 +118,8 @@ def sample_weights(weights: ArrayLike | None, count: int) -> Any:
     if weights is None:
         return jnp.ones(count)
     weights = as_setting(weights)
-    _checks.array("weights", weights, n=count)
-    _checks.entries("weights", weights, "at least 0", lambda w: w >= 0)
+    checks.array("weights", weights, n=count)
+    checks.entries("weights", weights, "at least 0", lambda w: w >= 0)
     return weights
 
 

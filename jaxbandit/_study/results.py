@@ -10,9 +10,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxbandit._execution.job import Job, Outcome
-from jaxbandit._execution.strategy import default_devices, free_memory, size_in_bytes
-from jaxbandit._pytrees import float_dtype
+from jaxbandit._core.pytrees import float_dtype
+from jaxbandit._engine.job import Job, Outcome
+from jaxbandit._engine.strategy import default_devices, free_memory, size_in_bytes
 from jaxbandit._version import __version__
 
 

@@ -10,11 +10,11 @@ import optax
 import pandas as pd
 from jax import Array
 
-from jaxbandit import _checks
-from jaxbandit._gradients.expected_regret import expected_regret
+from jaxbandit._core import checks
+from jaxbandit._core.progress import progress_bar
+from jaxbandit._core.pytrees import as_setting
 from jaxbandit._policies.base import Policy
-from jaxbandit._progress import progress_bar
-from jaxbandit._pytrees import as_setting
+from jaxbandit._study.expected_regret import expected_regret
 from jaxbandit.envs import Env
 
 _FORWARD_MODE_LIMIT = 4  # For so few numbers it is faster, and keeps nothing for a reverse pass.
@@ -55,7 +55,7 @@ def tune(
             default a parameter keeps its sign, if it has one.
         progress: Show a progress bar. By default, only in terminals and notebooks.
     """
-    _checks.integer("steps", steps, minimum=1)
+    checks.integer("steps", steps, minimum=1)
     bounds = bounds or {}
     if not params or "regret" in params:
         raise ValueError("params must name at least one parameter, and none called 'regret'")
@@ -118,7 +118,7 @@ class _Range(NamedTuple):
         cls, name: str, value: Any, bounds: tuple[float | None, float | None] | None
     ) -> "_Range":
         value = np.asarray(value, float)
-        _checks.finite(name, value)
+        checks.finite(name, value)
         if bounds is None:
             return cls(0 if np.all(value > 0) else None, 0 if np.all(value < 0) else None)
         span = cls(*(None if end is None or np.isinf(end) else end for end in bounds))

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit._pytrees import is_key
+from jaxbandit._core.pytrees import is_key
 
 _LARGEST_LISTED = 64
 _LIBRARIES = "jaxbandit", "jax", "jaxlib", "numpy", "equinox", "builtins", "abc"

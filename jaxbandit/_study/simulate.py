@@ -6,14 +6,14 @@ from concurrent.futures import Executor
 
 import xarray as xr
 
-from jaxbandit import _checks, _faults
-from jaxbandit._describe import describe
-from jaxbandit._execution.chunks import plan_chunks, play_chunks
-from jaxbandit._execution.job import Job, Outcome
-from jaxbandit._game import Game, Record
+from jaxbandit._core import checks, faults
+from jaxbandit._core.progress import progress_bar
+from jaxbandit._engine.chunks import plan_chunks, play_chunks
+from jaxbandit._engine.game import Game, Record
+from jaxbandit._engine.job import Job, Outcome
 from jaxbandit._policies.base import Policy
-from jaxbandit._progress import progress_bar
-from jaxbandit._results import Results, as_labels
+from jaxbandit._storage.settings import describe
+from jaxbandit._study.results import Results, as_labels
 from jaxbandit.envs import Env
 
 
@@ -61,14 +61,14 @@ def simulate(
     results = Results(jobs, {"policy": as_labels("policies", named)}, runs)
     described = describe({"policies": named, "env": env})
     play_missing(results, progress, executor)
-    _faults.warn(results.fault_counts())
+    faults.warn(results.fault_counts())
     return results.dataset(seed, **described)
 
 
 def check_counts(runs: int, every: int, seed: int) -> None:
-    _checks.integer("runs", runs, minimum=1)
-    _checks.integer("every", every, minimum=1)
-    _checks.integer("seed", seed)
+    checks.integer("runs", runs, minimum=1)
+    checks.integer("every", every, minimum=1)
+    checks.integer("seed", seed)
 
 
 def name_policies(policies: Policy | Mapping[str, Policy]) -> dict[str, Policy]:

@@ -13,7 +13,7 @@ import jax
 from jax import Array
 from jax.extend.core import Literal
 
-from jaxbandit._pytrees import is_key
+from jaxbandit._core.pytrees import is_key
 
 
 def separate_draws(

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxbandit._pytrees import Real, select
-from jaxbandit._solvers.objective import Objective, Solution, stalled_error
+from jaxbandit._core.pytrees import Real, select
+from jaxbandit._numerics.objective import Objective, Solution, stalled_error
 
 _MAX_ITERATIONS = 1000
 _PATIENCE = 10

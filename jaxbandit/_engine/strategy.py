@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import psutil
 
-from jaxbandit._execution import kernel, threefry
-from jaxbandit._execution.job import Job, Outcome, run_in_lockstep, run_in_turn
-from jaxbandit._linalg import SMALL_DIM
+from jaxbandit._engine.cpu import kernel, threefry
+from jaxbandit._engine.job import Job, Outcome, run_in_lockstep, run_in_turn
+from jaxbandit._numerics.linalg import SMALL_DIM
 
 _CPU_CHUNK_ROUNDS = 2**16  # Long enough to hide a dispatch, short enough to share out evenly.
 _CPU_CHUNK_BYTES = 2**25

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._linalg import Metric
-from jaxbandit._pytrees import Real, select
-from jaxbandit._solvers.objective import Expansion, Objective, Solution, stalled_error
+from jaxbandit._core.pytrees import Real, select
+from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.objective import Expansion, Objective, Solution, stalled_error
 
 # Far up the entropic loss, a step takes only 1 off the exponent.
 _MAX_ITERATIONS = 750

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxbandit._execution.strategy import default_devices, in_lockstep
-from jaxbandit._game import Game, Position, Record, round_key
+from jaxbandit._core.pytrees import cast_floats
+from jaxbandit._engine.game import Game, Position, Record, round_key
+from jaxbandit._engine.strategy import default_devices, in_lockstep
 from jaxbandit._policies.base import Policy
-from jaxbandit._pytrees import cast_floats
 from jaxbandit.envs import Env
 
 

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit import _checks
-from jaxbandit._game import Game
-from jaxbandit._gradients.guards import GuardedPolicy, ScoredEnv
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import cast_floats
+from jaxbandit._engine.game import Game
+from jaxbandit._engine.rollout import rollout
 from jaxbandit._policies.base import Policy
-from jaxbandit._pytrees import cast_floats
-from jaxbandit._rollout import rollout
+from jaxbandit._study.guards import GuardedPolicy, ScoredEnv
 from jaxbandit.envs import Env
 
 
@@ -28,7 +28,7 @@ def expected_regret(
         ValueError: When differentiated in a way that would be silently wrong, with the remedy.
     """
     game = Game.of(policy, env, horizon, feedback_every, record=())
-    _checks.integer("runs", runs, minimum=1)
+    checks.integer("runs", runs, minimum=1)
     return _expected_regret(cast_floats(game), key, int(runs))
 
 

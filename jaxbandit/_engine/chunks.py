@@ -13,8 +13,8 @@ import cloudpickle
 import jax
 import numpy as np
 
-from jaxbandit._execution.job import Job, Outcome
-from jaxbandit._execution.strategy import (
+from jaxbandit._engine.job import Job, Outcome
+from jaxbandit._engine.strategy import (
     Program,
     Strategy,
     choose_strategy,

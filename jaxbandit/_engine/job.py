@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._execution.draws import separate_draws
-from jaxbandit._game import Game, Position, round_key
-from jaxbandit._pytrees import cast_floats, put, repeat, take
+from jaxbandit._core.pytrees import cast_floats, put, repeat, take
+from jaxbandit._engine.cpu.draws import separate_draws
+from jaxbandit._engine.game import Game, Position, round_key
 
 _DRAWS_PER_BLOCK = 2048  # They stay in the first-level cache.
 

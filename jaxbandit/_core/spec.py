@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import float_dtype
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import float_dtype
 
 
 @dataclass(frozen=True)
@@ -31,4 +31,4 @@ class Spec:
 
     def __post_init__(self) -> None:
         for name in ("arms", "dim", "horizon"):
-            _checks.integer(name, getattr(self, name), minimum=1)
+            checks.integer(name, getattr(self, name), minimum=1)

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxbandit import _checks
-from jaxbandit._pytrees import as_setting, cast_floats
-from jaxbandit._solvers.erm import sample_weights
-from jaxbandit._solvers.objective import usable
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import as_setting, cast_floats
+from jaxbandit._numerics.erm import sample_weights
+from jaxbandit._numerics.objective import usable
 from jaxbandit.losses import Loss, check_loss
 
 
@@ -26,9 +26,9 @@ def risk(loss: Loss, samples: ArrayLike, weights: ArrayLike | None = None) -> Ar
     """
     check_loss(loss)
     rewards = as_setting(samples)
-    _checks.array("samples", rewards, n=None)
+    checks.array("samples", rewards, n=None)
     masses = sample_weights(weights, len(rewards))
-    if not _checks.is_traced(masses) and not np.any(masses):
+    if not checks.is_traced(masses) and not np.any(masses):
         raise ValueError("weights must not all be 0")
     return _risk(*cast_floats((loss, rewards, masses)))
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbandit._linalg import gram, matmul
-from jaxbandit._pytrees import Real
+from jaxbandit._core.pytrees import Real
+from jaxbandit._numerics.linalg import gram, matmul
 from jaxbandit.losses import Loss
 
 

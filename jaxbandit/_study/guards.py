@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxbandit._core.pytrees import captured
+from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit._policies.fitted import SquareCB
 from jaxbandit._policies.risk_aware import RiskAwarePolicy
 from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.uniform import Uniform
-from jaxbandit._pytrees import captured
-from jaxbandit._spec import Spec
 from jaxbandit.envs import Env, Round
 
 _ARGMAX = (

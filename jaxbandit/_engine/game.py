@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit import _checks, _faults
+from jaxbandit._core import checks, faults
+from jaxbandit._core.pytrees import as_setting, cast_floats, put, repeat, take
+from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import Choice, Policy
-from jaxbandit._pytrees import as_setting, cast_floats, put, repeat, take
-from jaxbandit._spec import Spec
-from jaxbandit._summation import Sum
 from jaxbandit.envs import Env, Round
 
 Probe: TypeAlias = Callable[[Any, Any], Array]
@@ -47,10 +47,10 @@ class Game(eqx.Module):
         cls, policy: Policy, env: Env, horizon: int, feedback_every: int, record: Record
     ) -> "Game":
         """Check a user's arguments."""
-        _checks.instance("policy", policy, Policy, "LinUCB()")
-        _checks.instance("env", env, Env, "envs.gaussian_expectile()")
-        _checks.integer("horizon", horizon, minimum=1)
-        _checks.integer("feedback_every", feedback_every, minimum=1)
+        checks.instance("policy", policy, Policy, "LinUCB()")
+        checks.instance("env", env, Env, "envs.gaussian_expectile()")
+        checks.integer("horizon", horizon, minimum=1)
+        checks.integer("feedback_every", feedback_every, minimum=1)
         limit = env.max_horizon or jnp.iinfo(jnp.int32).max
         if horizon > limit:
             raise ValueError(f"horizon is {horizon}, but the environment has only {limit} rounds")
@@ -80,14 +80,14 @@ class Game(eqx.Module):
         env_key, rounds_key = jax.random.split(key)
         policy, env = cast_floats((self.policy.start(spec), self.env.start(env_key)))
         zero = jnp.zeros((), spec.dtype)
-        kinds = [_faults.BAD_CHOICE, _faults.BAD_FEEDBACK, _faults.EMPTY_MASK]
-        faults = dict.fromkeys([*kinds, *self.policy.faults(policy)], jnp.int32(0))
+        kinds = [faults.BAD_CHOICE, faults.BAD_FEEDBACK, faults.EMPTY_MASK]
+        counts = dict.fromkeys([*kinds, *self.policy.faults(policy)], jnp.int32(0))
         pending = None
         if self.feedback_every > 1:
             features = None if spec.fixed_actions else jnp.zeros((spec.arms, spec.dim), spec.dtype)
             blank = features, Choice(jnp.int32(0), zero, jnp.array(True)), zero
             pending = repeat(blank, self.feedback_every)
-        return Position(policy, env, Sum.of(zero), faults, pending), rounds_key
+        return Position(policy, env, Sum.of(zero), counts, pending), rounds_key
 
     def play(self, key: Array, position: Position, t: Array) -> tuple[Position, dict[str, Array]]:
         """Play round `t`, and return the next position and what is recorded of the round."""
@@ -109,18 +109,18 @@ class Game(eqx.Module):
         gap = jnp.where(offered, round.best - take(round.values, choice.arm), 0)
         available = jnp.any(mask & (jnp.arange(len(mask)) == choice.arm))
         flags = {
-            _faults.BAD_CHOICE: offered & ~(choice.ok & available),
-            _faults.BAD_FEEDBACK: ~(jnp.isfinite(reward) & jnp.isfinite(gap)),
-            _faults.EMPTY_MASK: ~offered,
+            faults.BAD_CHOICE: offered & ~(choice.ok & available),
+            faults.BAD_FEEDBACK: ~(jnp.isfinite(reward) & jnp.isfinite(gap)),
+            faults.EMPTY_MASK: ~offered,
             **self.policy.faults(policy),
         }
-        faults = {kind: count + flags[kind] for kind, count in position.faults.items()}
+        counts = {kind: count + flags[kind] for kind, count in position.faults.items()}
         regret = position.regret.plus(gap)
 
         seen = choice.arm, reward, choice.log_prob, take(features, choice.arm)
         records = {name: seen[RECORDABLE.index(name)] for name in self.names}
         records |= {name: _probed(name, probe(policy, env)) for name, probe in self.probes.items()}
-        return Position(policy, env, regret, faults, pending), {"regret": regret.value, **records}
+        return Position(policy, env, regret, counts, pending), {"regret": regret.value, **records}
 
     def _feed_back(self, state: Any, pending: Any, feedback: Any, t: Array) -> tuple[Any, Any]:
         if pending is None:
@@ -164,7 +164,7 @@ def _parse_record(record: Record) -> tuple[tuple[str, ...], dict[str, Probe]]:
     names, probes = set(), {}
     for entry in [record] if isinstance(record, str | Mapping) else record:
         if not isinstance(entry, Mapping):
-            _checks.one_of("a name in record", entry, RECORDABLE)
+            checks.one_of("a name in record", entry, RECORDABLE)
             names.add(entry)
             continue
         for name, probe in entry.items():

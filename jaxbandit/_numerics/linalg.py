@@ -8,8 +8,8 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from jaxbandit._pytrees import Real
-from jaxbandit._summation import Sum
+from jaxbandit._core.pytrees import Real
+from jaxbandit._numerics.summation import Sum
 
 # By default a GPU multiplies float32 matrices with three significant digits.
 matmul = partial(jnp.matmul, precision="highest")

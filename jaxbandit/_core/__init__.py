@@ -1,0 +1,1 @@
+"""What every layer uses: checks, faults, pytrees, and telling when code has changed."""

@@ -1,1 +1,0 @@
-"""Gradients of the expected regret, and tuning by them."""

@@ -1,0 +1,1 @@
+"""Linear algebra, compensated sums, and the solvers of an empirical risk."""

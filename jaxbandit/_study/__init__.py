@@ -1,0 +1,1 @@
+"""Many runs: simulations, sweeps, and gradients of the expected regret."""
