@@ -1,13 +1,14 @@
 """A JAX simulator for risk-aware bandits."""
 
-from jaxbandit import datasets, envs, experiments, losses, projections, theory
+from jaxbandit import datasets, envs, estimators, experiments, losses, projections, theory
 from jaxbandit._core.spec import Spec
 from jaxbandit._engine.rollout import Trajectory, rollout
-from jaxbandit._numerics.erm import Fit, fit
+from jaxbandit._numerics.fit import Fit, fit
 from jaxbandit._numerics.risk import risk
 from jaxbandit._policies.auto_bandit import AutoBandit
-from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
+from jaxbandit._policies.base import IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit._policies.beta_thompson import BetaThompson
+from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.exp3 import Exp3
 from jaxbandit._policies.explore_then_commit import ExploreThenCommit
@@ -21,8 +22,10 @@ from jaxbandit._policies.uniform import Uniform
 from jaxbandit._reports.grids import best_point, plot_facets, plot_heatmap
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
-from jaxbandit._storage.netcdf import load, save
+from jaxbandit._storage.netcdf import save
+from jaxbandit._storage.states import load_state, save_state
 from jaxbandit._study.expected_regret import expected_regret
+from jaxbandit._study.load import load
 from jaxbandit._study.simulate import simulate
 from jaxbandit._study.sweep import sweep
 from jaxbandit._study.tune import Tuned, tune
@@ -57,10 +60,12 @@ __all__ = [
     "best_point",
     "datasets",
     "envs",
+    "estimators",
     "expected_regret",
     "experiments",
     "fit",
     "load",
+    "load_state",
     "losses",
     "plot_facets",
     "plot_heatmap",
@@ -69,6 +74,7 @@ __all__ = [
     "risk",
     "rollout",
     "save",
+    "save_state",
     "simulate",
     "summary",
     "sweep",

@@ -1,13 +1,15 @@
 """Convex losses. Each elicits the risk measure ρ(ν) = argmin_ξ E ℒ(Y, ξ), for Y ~ ν."""
 
 import abc
+import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from jaxbandit._core import checks
@@ -16,8 +18,40 @@ from jaxbandit._core.pytrees import Real, as_setting, setting
 __all__ = ["Entropic", "Expectile", "Loss", "Mean", "from_function"]
 
 
+class _Traits(NamedTuple):
+    """What a loss declares of itself. Each trait opens a shortcut, and none changes a result."""
+
+    residual_only: bool = False  # It depends on y − ξ alone.
+    scales: bool = False  # Doubling the rewards doubles the risk.
+    quadratic: bool = False  # Its curvature is 1, so one Newton step is exact.
+    quadratic_by_sign: bool = False  # It is one quadratic while the residual keeps its sign.
+    gaussian_risk: Callable[[Array], Array] | None = None  # Of N(0, scale²).
+    # If a sample's risk can stand for the sample: how far a new reward moves that risk, given
+    # the reward's distance from it and its share of the weight.
+    pool: Callable[[Array, Array], Array] | None = None
+
+
 class Loss(eqx.Module):
     """A loss ℒ(y, ξ) that is strictly convex in ξ. Subclasses give its value, and nothing else."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A subclass with a formula of its own is another loss, so it inherits no traits.
+        decisive = {"__call__", "slope", "curvature", "_traits"}
+        if "_traits" not in vars(next(base for base in cls.__mro__ if decisive & set(vars(base)))):
+            cls._traits = Loss._traits  # type: ignore[method-assign]
+
+    def _traits(self) -> _Traits:
+        return _Traits()
+
+    def _exercise(self) -> list[Any]:
+        """Call every method, for a trace to show what they do."""
+        y, xi = jnp.ones(2)
+        values = [self(y, xi), self.slope(y, xi), self.curvature(y, xi), self.smooth_curvature]
+        for spread in (None, y):
+            with contextlib.suppress(Exception):  # If a policy needs them, it will say so.
+                values.append(self.curvature_bounds(spread))  # type: ignore[arg-type]
+        return values
 
     @property
     def smooth_curvature(self) -> bool:
@@ -54,6 +88,9 @@ class Mean(Loss):
     def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real]:
         return 1.0, 1.0
 
+    def _traits(self) -> _Traits:
+        return _Traits(True, scales=True, quadratic=True, gaussian_risk=jnp.zeros_like)
+
 
 class Expectile(Loss):
     """|p − 1{y < ξ}| (y − ξ)², which elicits the p-expectile. p < 1/2 is risk-averse.
@@ -73,6 +110,17 @@ class Expectile(Loss):
 
     def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real]:
         return 2 * jnp.minimum(self.p, 1 - self.p), 2 * jnp.maximum(self.p, 1 - self.p)
+
+    def _traits(self) -> _Traits:
+        return _Traits(True, scales=True, quadratic_by_sign=True, gaussian_risk=self._of_gaussian)
+
+    def _of_gaussian(self, scale: Array) -> Array:
+        def reweight(_: Array, e: Array) -> Array:
+            # The mean of N(0, 1) with weight p above e and 1 − p below: a Newton step.
+            mass = self.p * norm.cdf(-e) + (1 - self.p) * norm.cdf(e)
+            return (2 * self.p - 1) * norm.pdf(e) / mass
+
+        return scale * lax.fori_loop(0, 25, reweight, jnp.zeros(()))
 
 
 class Entropic(Loss):
@@ -100,6 +148,15 @@ class Entropic(Loss):
         rate = jnp.abs(self.gamma)
         return rate * jnp.exp(-rate * spread), rate * jnp.exp(rate * spread)
 
+    def _traits(self) -> _Traits:
+        return _Traits(True, gaussian_risk=lambda scale: self.gamma * scale**2 / 2, pool=self._pool)
+
+    def _pool(self, distance: Array, share: Array) -> Array:
+        # log(1 − share + share exp z), exact near 0. Past 60, exp z dwarfs the rest.
+        z = self.gamma * distance
+        capped = jnp.minimum(z, 60)
+        return (jnp.log1p(jnp.expm1(capped) * share) + (z - capped)) / self.gamma
+
 
 def from_function(fn: Callable[..., Array], /, **params: Any) -> Loss:
     """Make a loss of `fn(y, xi, **params)`. The parameters are leaves, as `p` is in `Expectile`.
@@ -124,11 +181,6 @@ class _FunctionLoss(Loss):
 
 def check_loss(loss: Any) -> None:
     checks.instance("loss", loss, Loss, "losses.Expectile(0.1) or losses.from_function(fn)")
-
-
-def sees_only_residuals(loss: Loss) -> bool:
-    """Whether the loss is known to depend on y − ξ alone. A subclass may be another loss."""
-    return type(loss) in (Mean, Expectile, Entropic)
 
 
 def _elementwise(fn: Callable[[Array, Array], Array], y: ArrayLike, xi: ArrayLike) -> Array:

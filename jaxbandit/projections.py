@@ -15,17 +15,21 @@ __all__ = ["Ball", "Box"]
 
 
 class Ball(eqx.Module):
-    """Onto ‖θ‖ ≤ radius. With `per_arm`, that is one ball for all the arms' parameters."""
+    """Onto ‖θ − centre‖ ≤ radius. With `per_arm`, that is one ball for all the arms' parameters."""
 
     radius: Real = setting()
+    centre: Any = setting(default=None)
 
     def __check_init__(self) -> None:
         checks.positive("radius", self.radius)
 
     def __call__(self, theta: Array) -> Array:
+        centre = jnp.broadcast_to(0 if self.centre is None else self.centre, theta.shape)
         # optax's projection_l2_ball has a NaN gradient at 0, where every run starts.
-        norm = optax.safe_norm(theta.ravel(), self.radius)
-        return theta * jnp.where(norm > self.radius, self.radius / norm, 1)
+        norm = optax.safe_norm((theta - centre).ravel(), self.radius)
+        return jnp.where(
+            norm > self.radius, centre + (theta - centre) * (self.radius / norm), theta
+        )
 
 
 class Box(eqx.Module):

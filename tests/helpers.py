@@ -3,10 +3,12 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxbandit as jb
@@ -19,6 +21,21 @@ LINEAR_POLICIES = {
     "lazy": jb.ConvexLinUCB(EXPECTILE, sigma=0.05, reg=0.1, refit_growth=1.1),
     "ogd": jb.LinUCBOGD(EXPECTILE, sigma=0.05, reg=0.1),
 }
+
+
+def quick_only(cases, *quick):
+    """Parameters of which all but those named are left to `make test-all`."""
+    assert set(quick) <= set(cases)
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+class CountingExecutor(ThreadPoolExecutor):
+    submitted = runs = 0
+
+    def submit(self, *args):
+        self.submitted += 1
+        self.runs += sum(len(arg.runs) for arg in args if hasattr(arg, "runs"))
+        return super().submit(*args)
 
 
 def random_tape(seed, horizon=120, arms=4, dim=3):
@@ -70,9 +87,7 @@ def count_compilations():
     compiled = []
 
     def listen(event, *_, fun_name="", **__):
-        if event.endswith("backend_compile_duration") and re.search(
-            "marked|run_in|unknown", fun_name
-        ):
+        if event.endswith("backend_compile_duration") and re.search(r"marked|\bplay\b", fun_name):
             compiled.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)

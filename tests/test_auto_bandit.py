@@ -1,7 +1,6 @@
 import functools
 from pathlib import Path
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -133,7 +132,7 @@ def taught_state():
 
 def test_a_state_stored_in_format_1_makes_the_choices_of_a_fresh_one():
     policy, stored = jb.AutoBandit(LOSS), Path(__file__).parent / "format1" / "auto_bandit.eqx"
-    restored = eqx.tree_deserialise_leaves(stored, policy.start(jb.Spec(4, 3, 20)))
+    restored = jb.load_state(stored, policy, jb.Spec(4, 3, 20))
 
     @jax.jit
     def arms(state):

@@ -1,6 +1,6 @@
 """No way of batching, chunking or compiling may change a result."""
 
-from functools import partial
+import logging
 
 import jax
 import jax.numpy as jnp
@@ -8,41 +8,130 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import LINEAR_POLICIES, keys, run_python
-from jaxbandit._engine import job as jobs
-from jaxbandit._engine import strategy
-from jaxbandit._engine.cpu import kernel, threefry
+from helpers import EXPECTILE, LINEAR_POLICIES, keys, quick_only, run_python
+from jaxbandit._engine import chunks, strategy
+from jaxbandit._engine.cpu import draws, kernel, threefry
 from jaxbandit._engine.cpu.draws import separate_draws
-from jaxbandit._engine.game import Game
+from jaxbandit._engine.in_turn import compile_in_turn
+from jaxbandit._engine.lockstep import compile_in_lockstep
+from jaxbandit._numerics.linalg import Metric
+from jaxbandit._study.jobs import JobMaker
 
 pytestmark = pytest.mark.usefixtures("x64")
 ENV = jb.envs.linear_expectile()
 ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a CPU's strategy")
+POLICIES = LINEAR_POLICIES | {
+    "auto": jb.AutoBandit(EXPECTILE),
+    "thompson": jb.Thompson(EXPECTILE),
+    "squarecb": jb.SquareCB(EXPECTILE, refit_growth=1.1),
+}
 
 
-def job_of(policy, horizon, every=1):
-    return jobs.Job.of(Game.of(policy, ENV, horizon, 1, "action"), 3, every)
+def job_of(policy, horizon, every=1, feedback_every=1):
+    return JobMaker(horizon, 3, "action", every, feedback_every).jobs({"": policy}, ENV)[""]
 
 
-@pytest.mark.parametrize("policy", LINEAR_POLICIES.values(), ids=LINEAR_POLICIES)
-def test_a_run_is_the_same_alone_in_a_batch_and_in_chunks(policy):
-    horizon, job = 307, job_of(policy, 307)
+def play(program, job, runs):
+    return program.play(job, runs, cancelled=lambda: False).records
+
+
+@pytest.fixture
+def uncompiled():
+    chunks._program.cache_clear()
+    yield
+    chunks._program.cache_clear()
+
+
+@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb"))
+def test_a_run_is_the_same_alone_in_a_batch_in_chunks_and_in_lockstep(name):
+    policy, horizon = POLICIES[name], 307
     simulated = jb.simulate(policy, ENV, horizon, 7, seed=3, record="action").action.values[0]
     batch = jax.vmap(lambda key: jb.rollout(policy, ENV, key, horizon).action)(keys(7, seed=3))
     np.testing.assert_array_equal(batch, simulated)
     alone = jb.simulate(policy, ENV, horizon, 1, seed=3, record="action").action.values[0]
     np.testing.assert_array_equal(alone, simulated[:1])
-    lockstep = jax.jit(partial(jobs.run_in_lockstep, width=4))(job, 3, 4)
-    np.testing.assert_array_equal(lockstep.records["action"], simulated[3:])
+    job = job_of(policy, horizon)
+    lockstep = play(compile_in_lockstep(job, width=4), job, range(3, 7))
+    np.testing.assert_array_equal(lockstep["action"], simulated[3:])
+
+
+def test_a_run_is_the_same_however_it_is_cut_into_calls(monkeypatch):
+    job = job_of(LINEAR_POLICIES["linucb"], 100, every=7, feedback_every=3)
+    program = strategy.compile_program(strategy.Strategy(False, 4), job)
+    program.pace = 400
+    whole = play(program, job, range(3))
+    monkeypatch.setattr("jaxbandit._engine.program._SECONDS_A_CALL", 0)
+    program.pace = 5
+    jax.tree.map(np.testing.assert_array_equal, play(program, job, range(3)), whole)
+    assert program.pace == 1
+
+
+@pytest.mark.slow
+def test_a_schedule_that_runs_share_stays_one_number_in_lockstep():
+    job = job_of(LINEAR_POLICIES["lazy"], 50)
+    position, program = job.shapes(lockstep=True)[0], compile_in_lockstep(job, width=4)
+    saved = jax.tree.unflatten(jax.tree.structure(position), program.saved_shapes).policy
+    assert (saved.fit.refitted_at.shape, saved.theta.shape) == ((), (4, 3))
+
+
+def test_the_accelerators_elimination_inverts_the_cholesky_factor(monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+    x = np.random.default_rng(0).normal(size=(5, 9, 4))
+    grams = x.mT @ x
+    roots = jax.jit(jax.vmap(lambda gram: Metric.of(gram, 0.3).root.value))(grams)
+    np.testing.assert_allclose(
+        roots, np.linalg.inv(np.linalg.cholesky(grams + 0.3 * np.eye(4))), atol=1e-12
+    )
 
 
 @ON_CPU
-def test_one_kernel_is_available_and_agrees_with_plain_compilation():
-    args = job_of(LINEAR_POLICIES["exact"], 200), np.int32(2), np.int32(3)
-    program = partial(jobs.run_in_turn, width=3, rekey=threefry.unrolled)
-    fused, plain = kernel.compile_as_one_kernel(program, *args)(*args), jax.jit(program)(*args)
-    np.testing.assert_array_equal(fused.records["action"], plain.records["action"])
-    np.testing.assert_allclose(fused.records["regret"], plain.records["regret"])
+@pytest.mark.parametrize("name", quick_only(["linucb", "exact"], "linucb"))
+def test_every_shortcut_is_available_and_agrees_with_plain_compilation(name):
+    job = job_of(LINEAR_POLICIES[name], 200)
+    shortcuts = kernel.compile_as_one_kernel, draws.loop_in_blocks, threefry.unrolled
+    fused = play(compile_in_turn(job, 3, *shortcuts), job, range(2, 5))
+    plain = play(compile_in_turn(job, 3, lambda fn, *_: jax.jit(fn)), job, range(2, 5))
+    np.testing.assert_array_equal(fused["action"], plain["action"])
+    np.testing.assert_allclose(fused["regret"], plain["regret"])
+
+
+def broken(*_, **__):
+    raise AttributeError("a new JAX has removed this")
+
+
+BREAKS = {
+    "surgery": ("jax.core.eval_jaxpr", broken),
+    "generator": ("jaxbandit._engine.cpu.threefry._agrees_with_jax", lambda _: False),
+    "kernel": ("jax.experimental.xla_metadata.set_xla_metadata", broken),
+    "all": ("jaxbandit._engine.strategy.compile_in_turn", broken),
+}
+
+
+@ON_CPU
+@pytest.mark.parametrize("part", quick_only(BREAKS, "surgery", "all"))
+def test_what_a_jax_release_breaks_falls_back(part, monkeypatch, caplog, uncompiled):
+    def simulate():
+        return jb.simulate(jb.UCB(), jb.envs.Bernoulli([0.4, 0.6]), 50, 40, record="action")
+
+    expected = simulate()
+    chunks._program.cache_clear()
+    monkeypatch.setattr(*BREAKS[part])
+    with caplog.at_level(logging.INFO, "jaxbandit"):
+        assert simulate().equals(expected)
+    assert caplog.records
+
+
+@pytest.mark.slow
+def test_it_imports_and_plays_without_the_private_parts_of_jax():
+    code = """
+import sys, equinox, jax, optax
+if sys.argv[1] == "broken":
+    for name in ("extend.core", "extend.random", "experimental.xla_metadata"):
+        sys.modules["jax." + name] = None
+import jaxbandit as jb
+print(jb.simulate(jb.UCB(), jb.envs.Bernoulli([0.4, 0.6]), 50, 4, record="action").action.values)
+"""
+    assert run_python(code, "broken") == run_python(code, "whole")
 
 
 @ON_CPU
@@ -84,8 +173,8 @@ def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
     def working_bytes(horizon, runs):
         job = job_of(LINEAR_POLICIES[name], horizon, every=horizon // 10)
         width = strategy.choose_strategy(job, runs, jax.devices()).width
-        program = jax.jit(partial(jobs.run_in_turn, width=width, rekey=threefry.unrolled))
-        memory = program.lower(job, np.int32(0), np.int32(1)).compile().memory_analysis()
+        program = compile_in_turn(job, width, strategy._compile, draws.loop_in_blocks)
+        memory = program.call.memory_analysis()
         return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
     assert working_bytes(10**6, 10**4) <= 1.1 * working_bytes(10**5, 10**3)

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbandit as jb
-from jaxbandit._estimators import ActionSummary, Recursive
+from jaxbandit.estimators._fast.action_summary import ActionSummary
+from jaxbandit.estimators._ridge import Steps
 from jaxbandit.losses import Entropic, Expectile, Mean, from_function
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -88,9 +89,9 @@ def test_recursive_least_squares_is_exact(seed, kind):
 def test_the_paths_that_are_compared_really_differ():
     def estimator(loss):
         spec = jb.Spec(3, 4, HORIZON, fixed_actions=True)
-        return jb.ConvexLinUCB(loss, kappa=1).start(spec).estimator
+        return jb.ConvexLinUCB(loss, kappa=1).start(spec).fit
 
     assert estimator(Expectile(0.1)).working_sets is not None
     assert estimator(from_function(own_expectile, p=0.1)).working_sets is None
     assert isinstance(estimator(Entropic(1)).data, ActionSummary)
-    assert isinstance(estimator(Mean()), Recursive)
+    assert isinstance(estimator(Mean()), Steps)

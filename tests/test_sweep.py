@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -13,7 +12,7 @@ import pytest
 import xarray as xr
 
 import jaxbandit as jb
-from helpers import count_compilations, run_python
+from helpers import CountingExecutor, count_compilations, run_python
 from jaxbandit._storage.folder import SweepFolder
 
 GRID = {"sigma": [0.05, 0.3, 1], "p": [0.1, 0.3]}
@@ -42,14 +41,6 @@ def on_the_cpu():
 @pytest.fixture(scope="module")
 def unbroken():
     return run_sweep()
-
-
-class CountingExecutor(ThreadPoolExecutor):
-    submitted = 0
-
-    def submit(self, *args):
-        self.submitted += 1
-        return super().submit(*args)
 
 
 def chunk_files(folder):
@@ -185,7 +176,7 @@ def test_a_folder_from_other_settings_is_refused_and_left_alone(tmp_path, monkey
 
     small()
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    changes = [{"seed": 1}, {"runs": 3}, {"horizon": 6}, {"every": 2}, {"record": "reward"}]
+    changes = [{"seed": 1}, {"horizon": 6}, {"every": 2}, {"record": "reward"}]
     changes += [{"grid": {"sigma": [1, 3]}}, {"noise_scale": lambda action: 2.0}]
     for change in changes:
         with pytest.raises(ValueError, match="other settings"):

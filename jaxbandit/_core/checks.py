@@ -37,6 +37,10 @@ def non_negative(name: str, value: Any) -> None:
     number(name, value, "finite and at least 0", lambda v: v >= 0)
 
 
+def at_least_one(name: str, value: Any) -> None:
+    number(name, value, "at least 1", lambda v: v >= 1)
+
+
 def open_unit_interval(name: str, value: Any) -> None:
     number(name, value, "strictly between 0 and 1", lambda v: 0 < v < 1)
 
@@ -76,7 +80,12 @@ def finite(name: str, array: Any) -> None:
 
 
 def array(name: str, value: Any, **axes: int | None) -> None:
-    """Require a finite, non-empty array with these axes. A size of None is free."""
+    shape(name, value, **axes)
+    finite(name, value)
+
+
+def shape(name: str, value: Any, **axes: int | None) -> None:
+    """Require a non-empty array with these axes. A size of None is free."""
     shape = np.shape(value)
     if len(shape) != len(axes) or any(
         size == 0 or wanted not in (None, size)
@@ -84,13 +93,19 @@ def array(name: str, value: Any, **axes: int | None) -> None:
     ):
         layout = ", ".join(axis if n is None else f"{axis}={n}" for axis, n in axes.items())
         raise ValueError(f"{name} must be a non-empty array of shape ({layout}), got {shape}")
-    finite(name, value)
 
 
 def interval(name: str, bounds: Any) -> None:
     array(name, bounds, ends=2)
     if not is_traced(bounds) and not bounds[0] < bounds[1]:
         raise ValueError(f"{name} must be (low, high) with low < high, got {bounds}")
+
+
+def returned(name: str, value: Any, like: jax.Array) -> jax.Array:
+    """What a user's function gave, in the shape and type that were asked of it."""
+    if np.shape(value) != like.shape:
+        raise ValueError(f"{name} must return shape {like.shape}, got {np.shape(value)}")
+    return jax.numpy.asarray(value, like.dtype)
 
 
 def gaps(value: Any) -> None:

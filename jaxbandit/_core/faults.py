@@ -4,29 +4,44 @@ import warnings
 from collections.abc import Mapping
 
 UNCONVERGED = "unconverged"
+NO_CURVATURE = "no_curvature"
 HISTORY_FULL = "history_full"
+ACTIONS_CHANGED = "actions_changed"
 BAD_CHOICE = "bad_choice"
 BAD_FEEDBACK = "bad_feedback"
+REJECTED = "rejected_feedback"
 EMPTY_MASK = "empty_mask"
 OUT_OF_RANGE = "out_of_range"
+LOCKED_IN = "locked_in"  # Looked for once, at the end of a run.
 
 _EXPLANATIONS = {
-    UNCONVERGED: "the fit did not converge. Rescale rewards and features to about 1, raise `reg`, "
-    "or turn on jax_enable_x64",
+    UNCONVERGED: "the fit did not converge. Rescale rewards and features to about 1 and centre "
+    "the features, raise `reg`, or turn on jax_enable_x64. If your own loss has a kink, round it",
+    NO_CURVATURE: "the loss had no curvature, which the fit and the widths need. Round its kink: "
+    "for the pinball loss, with r = y - xi, use p * r + width * jax.nn.softplus(-r / width)",
     HISTORY_FULL: "the policy was given more rewards than its horizon. Start it with a longer one",
-    BAD_CHOICE: "a score was not finite, or the chosen arm was not available. Rescale rewards and "
-    "features to about 1, or turn on jax_enable_x64",
+    ACTIONS_CHANGED: "an arm's features had changed, although the spec promised fixed_actions. "
+    "Start the estimator with dataclasses.replace(spec, fixed_actions=False)",
+    BAD_CHOICE: "a score was NaN or overflowed, or the chosen arm was not available. Look for NaN "
+    "in the features of available arms. Against overflow, rescale rewards and features to about "
+    "1, or turn on jax_enable_x64",
     BAD_FEEDBACK: "a reward or a true value was not finite. Check the environment",
+    REJECTED: "it had left out a sample whose arm did not exist, or whose reward, features or "
+    "weight were not valid numbers",
     OUT_OF_RANGE: "it had met a reward outside the policy's range, and clipped it. Set "
     "reward_range=(low, high)",
     EMPTY_MASK: "no arm was available, and no regret was counted. Keep one arm in every mask",
+    LOCKED_IN: "it was locked in: the rewards lie far from its prior, which is 0 by default, so "
+    "it gave up on arms that may be the best. Set theta_prior= to a rough guess of theta. For "
+    "plain arms that is a typical reward, such as theta_prior=100 for rewards near 100",
 }
 
 
 def warn(counts: Mapping[tuple[str, str], int]) -> None:
-    """Warn once, about every (policy, fault) that was counted in some rounds."""
+    """Warn once, about every (policy, fault) that was counted."""
     lines = [
-        f"{policy}: in {count:,} rounds, {_EXPLANATIONS.get(fault, fault)}."
+        f"{policy}: in {count:,} {'runs' if fault == LOCKED_IN else 'rounds'}, "
+        f"{_EXPLANATIONS.get(fault, fault)}."
         for (policy, fault), count in counts.items()
         if count
     ]

@@ -50,10 +50,20 @@ def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def to_numpy(value: Any) -> np.ndarray:
+    """A key becomes its words."""
+    return np.asarray(jax.random.key_data(value) if is_key(value) else value)
+
+
 def cast_floats(tree: T, asarray: Callable[..., Any] = jnp.asarray) -> T:
-    """Give every floating leaf the working dtype, so that scan carries keep theirs."""
+    """Give every floating leaf the working dtype, so that scan carries keep theirs.
+
+    Functions among the leaves, such as a network's activation, become part of the structure.
+    """
 
     def cast(path: Any, leaf: Any) -> Any:
+        if callable(leaf):
+            return jax.tree_util.Partial(leaf)
         if not eqx.is_array_like(leaf):
             raise TypeError(
                 f"{jax.tree_util.keystr(path)[1:]} holds {leaf!r}, which is no array or number. "
@@ -61,10 +71,27 @@ def cast_floats(tree: T, asarray: Callable[..., Any] = jnp.asarray) -> T:
             )
         if is_key(leaf):
             return leaf
-        floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-        return asarray(leaf, float_dtype() if floating else jnp.result_type(leaf))
+        dtype = jnp.result_type(leaf)
+        if jnp.issubdtype(dtype, jnp.floating):
+            return asarray(leaf, float_dtype())
+        if isinstance(leaf, np.ndarray | np.generic) and np.any(leaf.astype(dtype) != leaf):
+            raise ValueError(
+                f"{jax.tree_util.keystr(path)[1:]} holds an integer too large for {dtype}. "
+                "Give it as a float, or turn on jax_enable_x64"
+            )
+        return asarray(leaf, dtype)
 
     return jax.tree.map_with_path(cast, tree)
+
+
+def children(node: Any) -> list[Any]:
+    return jax.tree.leaves(node, is_leaf=lambda part: part is not node)
+
+
+def nodes_of(kind: Any, tree: Any) -> list[Any]:
+    """The outermost parts of a pytree that are instances of `kind`."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
 
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:
@@ -101,6 +128,11 @@ def repeat(tree: T, rows: int | None) -> T:
     if rows is None:
         return tree
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *jnp.shape(leaf))), tree)
+
+
+def blank(shapes: T, rows: int) -> T:
+    """Zeros, with `rows` rows of each of these shapes."""
+    return jax.tree.map(lambda like: jnp.zeros((rows, *like.shape), like.dtype), shapes)
 
 
 def captured(fn: Callable[[], Any]) -> list[Any]:

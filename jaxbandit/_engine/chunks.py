@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import threading
+import uuid
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
@@ -13,18 +14,31 @@ import cloudpickle
 import jax
 import numpy as np
 
-from jaxbandit._engine.job import Job, Outcome
+from jaxbandit._core import faults
+from jaxbandit._core.editions import UNVOUCHED
+from jaxbandit._engine import behaviour
+from jaxbandit._engine.context import Context, default_devices, is_set
+from jaxbandit._engine.job import Job, Outcome, structure_of
+from jaxbandit._engine.program import Program
 from jaxbandit._engine.strategy import (
-    Program,
     Strategy,
     choose_strategy,
     compile_program,
-    default_devices,
     in_lockstep,
     thread_count,
 )
 
 _MAX_IN_FLIGHT = 256
+_CANCELLED: set[str] = set()  # Calls that were given up, for the threads of this process to see.
+
+
+class Order(NamedTuple):
+    """What a chunk needs to know of the call that it is a part of."""
+
+    id: str
+    context: Context
+    source: str | None  # The caller's jaxbandit, if a worker may have another.
+    jax_version: str
 
 
 class Chunk(NamedTuple):
@@ -57,24 +71,28 @@ def play_chunks(
     jobs: list[Job], chunks: Iterable[Chunk], executor: Executor | None
 ) -> Generator[tuple[Chunk, Outcome], None, None]:
     """Yield each chunk's outcome as it finishes. Closing the iterator cancels the rest."""
-    x64, devices = jax.config.jax_enable_x64, default_devices()  # type: ignore[attr-defined]
+    source = None if executor is None else behaviour.source_digest()
+    order = Order(uuid.uuid4().hex, Context.current(), source, jax.__version__)
     with contextlib.ExitStack() as stack:
         if executor is None:
+            devices = default_devices()
             threads, placements = thread_count(devices), itertools.cycle(devices)
-            pool, limit = stack.enter_context(ThreadPoolExecutor(threads)), 4 * threads
+            pool, limit = ThreadPoolExecutor(threads), 4 * threads
+            stack.callback(pool.shutdown, wait=False)  # After Ctrl-C, a thread may be compiling.
 
             def submit(chunk: Chunk) -> Future[Outcome]:
-                return pool.submit(_play, jobs[chunk.job], chunk, x64, next(placements))
+                placed = order._replace(context=order.context.on(next(placements)))
+                return pool.submit(_play, jobs[chunk.job], chunk, placed)
 
         else:
-            parcels, limit = [_pack(job) for job in jobs], _MAX_IN_FLIGHT
+            pack, limit = functools.cache(lambda index: _pack(jobs[index])), _MAX_IN_FLIGHT
 
             def submit(chunk: Chunk) -> Future[Outcome]:
-                return executor.submit(_play_parcel, *parcels[chunk.job], chunk, x64)
+                return executor.submit(_play_parcel, *pack(chunk.job), chunk, order)
 
         waiting = iter(chunks)
         in_flight: dict[Future[Outcome], Chunk] = {}
-        stack.callback(lambda: [future.cancel() for future in in_flight])
+        stack.callback(_cancel, order, in_flight)
         while True:
             for chunk in itertools.islice(waiting, limit - len(in_flight)):
                 in_flight[submit(chunk)] = chunk
@@ -86,30 +104,41 @@ def play_chunks(
                 yield in_flight.pop(future), future.result()
 
 
-def _play(job: Job, chunk: Chunk, x64: bool, device: Any) -> Outcome:
-    # Threads do not inherit JAX's settings.
-    with jax.enable_x64(x64), jax.default_device(device):
+def _cancel(order: Order, in_flight: Iterable[Future[Outcome]]) -> None:
+    if in_flight:
+        _CANCELLED.add(order.id)
+    for future in in_flight:
+        future.cancel()
+
+
+def _play(job: Job, chunk: Chunk, order: Order) -> Outcome:
+    def play(runs: range) -> Outcome:
+        key = structure_of(job), strategy, device, Context.current().settings
+        program = _program(*key).compiled(strategy, job, order)
+        return program.play(job, runs, cancelled=lambda: order.id in _CANCELLED)
+
+    with order.context.entered() as device:
         _, runs, strategy = chunk
         if strategy.lockstep != in_lockstep(device):
             strategy = choose_strategy(job, len(runs), [device])
-        leaves, structure = jax.tree.flatten(job)
-        program = _program(
-            structure, tuple((a.shape, a.dtype) for a in leaves), strategy, device, x64
-        )
-        parts = [
-            program(job, first, min(strategy.width, runs.stop - first))
-            for first in runs[:: strategy.width]
-        ]
-    return jax.tree.map(lambda *part: np.concatenate(part), *parts)
+        if is_set("disable_jit") or not is_set("debug_nans"):
+            return play(runs)
+        # Some NaN are meant, such as an intractable log_prob. One that did harm is traced back.
+        with jax.debug_nans(False):
+            outcome = play(runs)
+        harm = outcome.faults[faults.BAD_CHOICE] + outcome.faults[faults.BAD_FEEDBACK]
+        for index in np.flatnonzero(harm)[:1]:
+            with jax.disable_jit():
+                play(runs[index : index + 1])
+        return outcome
 
 
-def _pack(job: Job) -> tuple[bytes, bytes]:
+def _pack(job: Job) -> tuple[bytes, list[Any]]:
     """A job's structure travels apart from its numbers, so that a worker can recognise it.
 
     Unpickled afresh for each chunk, a lambda would be a new function, and compile again.
     """
-    skeleton, leaves = jax.tree.map(lambda _: 0, job), jax.tree.leaves(job)
-    return cloudpickle.dumps(skeleton), cloudpickle.dumps(leaves)
+    return cloudpickle.dumps(jax.tree.map(lambda _: 0, job)), jax.tree.leaves(job)
 
 
 @functools.lru_cache(maxsize=256)
@@ -117,27 +146,39 @@ def _unpack_structure(skeleton: bytes) -> Any:
     return jax.tree.structure(cloudpickle.loads(skeleton))
 
 
-def _play_parcel(skeleton: bytes, leaves: bytes, chunk: Chunk, x64: bool) -> Outcome:
-    job = jax.tree.unflatten(_unpack_structure(skeleton), cloudpickle.loads(leaves))
-    return _play(job, chunk, x64, default_devices()[0])
+def _play_parcel(skeleton: bytes, leaves: list[Any], chunk: Chunk, order: Order) -> Outcome:
+    if order.source != behaviour.source_digest():
+        raise RuntimeError("a worker has another version of jaxbandit; install the same on all")
+    return _play(jax.tree.unflatten(_unpack_structure(skeleton), leaves), chunk, order)
 
 
 class _LazyProgram:
-    """Compiled by the first thread that calls it, while the others wait."""
+    """Compiled by the first thread that needs it, while the others wait."""
 
-    def __init__(self, strategy: Strategy) -> None:
-        self._strategy, self._lock = strategy, threading.Lock()
-        self._compiled: Program | None = None
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._program: Program | None = None
 
-    def __call__(self, job: Job, first: int, count: int) -> Outcome:
-        args = job, np.int32(first), np.int32(count)
+    def compiled(self, strategy: Strategy, job: Job, order: Order) -> Program:
         with self._lock:
-            self._compiled = self._compiled or compile_program(self._strategy, *args)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], self._compiled(*args))
+            if self._program is None:
+                _check_edition(job, order)
+                self._program = compile_program(strategy, job)
+            return self._program
 
 
 @functools.lru_cache(maxsize=256)
-def _program(
-    structure: Any, shapes: Any, strategy: Strategy, device: Any, x64: bool
-) -> _LazyProgram:
-    return _LazyProgram(strategy)
+def _program(*key: Any) -> _LazyProgram:
+    return _LazyProgram()
+
+
+def _check_edition(job: Job, order: Order) -> None:
+    edition = job.game.edition
+    if order.source is None or order.jax_version != jax.__version__ or UNVOUCHED in edition:
+        return
+    if behaviour.with_edition(job.game).edition != edition:
+        raise RuntimeError(
+            "your functions compute something else on a worker than where they were called. "
+            "A module that they read differs there: restart the workers with the same files, "
+            "and pass values that you set at run time as fields"
+        )

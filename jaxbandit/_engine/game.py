@@ -1,7 +1,6 @@
 """One round of a policy against an environment. Every simulation is a loop over `Game.play`."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,17 +9,31 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks, faults
-from jaxbandit._core.pytrees import as_setting, cast_floats, put, repeat, take
+from jaxbandit._core.pytrees import blank, cast_floats, put, take
 from jaxbandit._core.spec import Spec
+from jaxbandit._engine import records
+from jaxbandit._engine.records import Probe, Record
 from jaxbandit._numerics.summation import Sum
-from jaxbandit._policies.base import Choice, Policy
+from jaxbandit._policies.base import Policy, wanted
+from jaxbandit._policies.choice import Choice
 from jaxbandit.envs import Env, Round
 
-Probe: TypeAlias = Callable[[Any, Any], Array]
-Record: TypeAlias = str | Mapping[str, Probe] | Iterable[str | Mapping[str, Probe]]
+# The environment's keys are its own, so every policy meets the same actions and noise.
+_OBSERVE, _CHOOSE, _RESPOND, _LEARN = range(4)
+_BEFORE_ROUND_0 = np.uint32(2**32 - 1)
 
-RECORDABLE = ("action", "reward", "log_prob", "features")
-_RESERVED = (*RECORDABLE, "regret", "faults", "policy", "run", "t")
+
+class Lesson(NamedTuple):
+    """The arguments of a policy's `learn`."""
+
+    features: Array | None  # None while it waits, if they are fixed.
+    choice: Choice
+    reward: Array
+    extras: dict[str, Array]
+
+    def taught(self, policy: Policy, state: Any) -> Any:
+        state = policy.learn(state, self.features, self.choice, self.reward, **self.extras)  # type: ignore[arg-type]
+        return cast_floats(state)
 
 
 class Position(NamedTuple):
@@ -30,8 +43,7 @@ class Position(NamedTuple):
     env: Any
     regret: Sum
     faults: dict[str, Array]
-    # The features (unless they are fixed), choices and rewards that are not yet learnt.
-    pending: tuple[Array | None, Choice, Array] | None
+    pending: Lesson | None  # A row for each choice of a batch.
 
 
 class Game(eqx.Module):
@@ -41,10 +53,18 @@ class Game(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
     feedback_every: int = eqx.field(static=True)
+    strict: bool = eqx.field(static=True, default=True)  # Whether every probe must apply.
+    edition: str = eqx.field(static=True, default="")  # Of users' code: see `behaviour`.
 
     @classmethod
     def of(
-        cls, policy: Policy, env: Env, horizon: int, feedback_every: int, record: Record
+        cls,
+        policy: Policy,
+        env: Env,
+        horizon: int,
+        feedback_every: int,
+        record: Record,
+        strict: bool = True,
     ) -> "Game":
         """Check a user's arguments."""
         checks.instance("policy", policy, Policy, "LinUCB()")
@@ -54,15 +74,11 @@ class Game(eqx.Module):
         limit = env.max_horizon or jnp.iinfo(jnp.int32).max
         if horizon > limit:
             raise ValueError(f"horizon is {horizon}, but the environment has only {limit} rounds")
-        names, probes = _parse_record(record)
-        return cls(policy, env, probes, names, int(horizon), int(min(feedback_every, horizon)))
+        names, probes = records.parse(record)
+        sizes = int(horizon), int(min(feedback_every, horizon))
+        return cls(policy, env, probes, names, *sizes, strict)
 
-    def spec(self, lockstep: bool = False) -> Spec:
-        def first_round() -> Round:
-            env, key = cast_floats(self.env), jax.random.key(0)
-            return env.observe(env.start(key), key, jnp.int32(0))
-
-        round = jax.eval_shape(first_round)
+    def spec(self, round: Round, lockstep: bool) -> Spec:
         shapes = [jnp.shape(part) for part in round[:4]]
         if len(shapes[0]) != 2 or shapes[1:] != [shapes[0][:1], shapes[0][:1], ()]:
             raise ValueError(
@@ -70,40 +86,33 @@ class Game(eqx.Module):
                 f"and (), got {shapes}"
             )
         arms, dim = shapes[0]
-        return Spec(
-            arms, dim, self.horizon, fixed_actions=self.env.fixed_actions, lockstep=lockstep
-        )
+        fixed = bool(self.env.fixed_actions)
+        return Spec(arms, dim, self.horizon, fixed_actions=fixed, lockstep=lockstep)
 
     def start(self, key: Array, lockstep: bool) -> tuple[Position, Array]:
         """The first position, and the key that `round_key` derives each round's from."""
-        spec = self.spec(lockstep)
         env_key, rounds_key = jax.random.split(key)
-        policy, env = cast_floats((self.policy.start(spec), self.env.start(env_key)))
+        env = cast_floats(self.env.start(env_key))
+        round = jax.eval_shape(lambda: self.env.observe(env, key, jnp.int32(0))[:4])
+        spec = self.spec(Round(*round), lockstep)
+        policy = start_policy(self.policy, spec, round_key(rounds_key, _BEFORE_ROUND_0))
         zero = jnp.zeros((), spec.dtype)
         kinds = [faults.BAD_CHOICE, faults.BAD_FEEDBACK, faults.EMPTY_MASK]
         counts = dict.fromkeys([*kinds, *self.policy.faults(policy)], jnp.int32(0))
-        pending = None
+        position = Position(policy, env, Sum.of(zero), counts, None)
         if self.feedback_every > 1:
-            features = None if spec.fixed_actions else jnp.zeros((spec.arms, spec.dim), spec.dtype)
-            blank = features, Choice(jnp.int32(0), zero, jnp.array(True)), zero
-            pending = repeat(blank, self.feedback_every)
-        return Position(policy, env, Sum.of(zero), counts, pending), rounds_key
+            lesson = jax.eval_shape(
+                lambda: self._waiting(self._act(key, position, jnp.int32(0))[2])
+            )
+            position = position._replace(pending=blank(lesson, self.feedback_every))
+        return position, rounds_key
 
     def play(self, key: Array, position: Position, t: Array) -> tuple[Position, dict[str, Array]]:
         """Play round `t`, and return the next position and what is recorded of the round."""
-        # The environment's keys are its own, so every policy meets the same actions and noise.
-        # Three `fold_in`s vectorise over a block of rounds, where one `split` does not.
-        observe_key, choose_key, respond_key = (jax.random.fold_in(key, i) for i in range(3))
-        round = self.env.observe(position.env, observe_key, t)
-        features, mask = jnp.asarray(round.features, float), jnp.asarray(round.mask, bool)
-        choice = _typed(self.policy.choose(position.policy, choose_key, features, mask))
-        env, reward = self.env.respond(position.env, respond_key, round, choice.arm)
-        if jnp.shape(reward) != ():
-            raise ValueError(f"a reward must be one number, got shape {jnp.shape(reward)}")
-        reward = jnp.asarray(reward, float)
-
+        round, env, lesson = self._act(key, position, t)
+        features, mask, choice, reward = round.features, round.mask, lesson.choice, lesson.reward
         policy = self.policy.commit(position.policy, features, choice)
-        policy, pending = self._feed_back(policy, position.pending, (features, choice, reward), t)
+        policy, pending = self._feed_back(policy, position.pending, lesson, t)
 
         offered = jnp.any(mask)
         gap = jnp.where(offered, round.best - take(round.values, choice.arm), 0)
@@ -114,63 +123,84 @@ class Game(eqx.Module):
             faults.EMPTY_MASK: ~offered,
             **self.policy.faults(policy),
         }
-        counts = {kind: count + flags[kind] for kind, count in position.faults.items()}
+        counts = {
+            kind: count + jnp.any(jnp.asarray(flags[kind])).astype(jnp.int32)
+            for kind, count in position.faults.items()
+        }
         regret = position.regret.plus(gap)
 
         seen = choice.arm, reward, choice.log_prob, take(features, choice.arm)
-        records = {name: seen[RECORDABLE.index(name)] for name in self.names}
-        records |= {name: _probed(name, probe(policy, env)) for name, probe in self.probes.items()}
-        return Position(policy, env, regret, counts, pending), {"regret": regret.value, **records}
+        kept = {name: seen[records.RECORDABLE.index(name)] for name in self.names}
+        kept |= records.probed(self.probes, (policy, env), self.strict)
+        return Position(policy, env, regret, counts, pending), {"regret": regret.value, **kept}
 
-    def _feed_back(self, state: Any, pending: Any, feedback: Any, t: Array) -> tuple[Any, Any]:
+    def final_faults(self, rounds_key: Array, position: Position) -> dict[str, Array]:
+        """The counts, with what shows only once a run is over."""
+        t = jnp.int32(self.horizon - 1)
+        round = typed_round(self._observe(round_key(rounds_key, t), position, t))
+        locked = self.policy._locked_in(position.policy, round.features, round.mask)
+        verdict = {} if locked is None else {faults.LOCKED_IN: locked.astype(jnp.int32)}
+        return position.faults | verdict
+
+    def _observe(self, key: Array, position: Position, t: Array) -> Round:
+        # Several `fold_in`s vectorise over a block of rounds, where one `split` does not.
+        return self.env.observe(position.env, jax.random.fold_in(key, _OBSERVE), t)
+
+    def _act(self, key: Array, position: Position, t: Array) -> tuple[Round, Any, Lesson]:
+        round = self._observe(key, position, t)
+        shown = typed_round(round)
+        keys = {use: jax.random.fold_in(key, use) for use in (_CHOOSE, _RESPOND, _LEARN)}
+        choice = self.policy.choose(position.policy, keys[_CHOOSE], shown.features, shown.mask)
+        choice = typed_choice(choice)
+        env, reward = self.env.respond(position.env, keys[_RESPOND], round, choice.arm)
+        if jnp.shape(reward) != ():
+            raise ValueError(f"a reward must be one number, got shape {jnp.shape(reward)}")
+        extras = wanted(self.policy, "learn", key=keys[_LEARN], mask=shown.mask)
+        return shown, env, Lesson(shown.features, choice, jnp.asarray(reward, float), extras)
+
+    def _waiting(self, lesson: Lesson) -> Lesson:
+        return lesson._replace(features=None) if self.env.fixed_actions else lesson
+
+    def _feed_back(self, state: Any, pending: Any, lesson: Lesson, t: Array) -> tuple[Any, Any]:
         if pending is None:
-            return self.policy.learn(state, *feedback), None
+            return lesson.taught(self.policy, state), None
         slot = t % self.feedback_every
-        features, fixed = feedback[0], self.env.fixed_actions
-        pending = put(pending, slot, (None if fixed else features, *feedback[1:]))
+        pending = put(pending, slot, self._waiting(lesson))
 
         def learn(index: Array, state: Any) -> Any:
             def from_slot(state: Any) -> Any:
-                stored, choice, reward = take(pending, index)
-                return self.policy.learn(state, features if fixed else stored, choice, reward)
+                stored = take(pending, index)
+                if stored.features is None:
+                    stored = stored._replace(features=lesson.features)
+                return stored.taught(self.policy, state)
 
             # The last batch may be short.
             return lax.cond(index <= slot, from_slot, lambda state: state, state)
 
         def learn_all(state: Any) -> Any:
-            return lax.fori_loop(0, self.feedback_every, learn, state)
+            return lax.fori_loop(jnp.int32(0), jnp.int32(self.feedback_every), learn, state)
 
         due = (slot == self.feedback_every - 1) | (t == self.horizon - 1)
         return lax.cond(due, learn_all, lambda state: state, state), pending
 
 
-def round_key(rounds_key: Array, t: Array) -> Array:
+def round_key(rounds_key: Array, t: Any) -> Array:
     """Draws depend on the run and the round alone, however the loop is cut up."""
     return jax.random.fold_in(rounds_key, t)
 
 
-def _typed(choice: Choice) -> Choice:
+def start_policy(policy: Policy, spec: Spec, key: Array) -> Any:
+    return cast_floats(policy.start(spec, **wanted(policy, "start", key=key)))
+
+
+def typed_round(round: Round) -> Round:
+    features, mask = jnp.asarray(round.features, float), jnp.asarray(round.mask, bool)
+    return Round(features, mask, jnp.asarray(round.values), round.best)
+
+
+def typed_choice(choice: Choice) -> Choice:
     arm, log_prob, ok = choice
-    return Choice(jnp.asarray(arm, jnp.int32), jnp.asarray(log_prob, float), jnp.asarray(ok, bool))
-
-
-def _probed(name: str, value: Any) -> Array:
-    if not isinstance(value, jax.Array | np.ndarray | np.number | int | float):
-        raise TypeError(f"record[{name!r}] must return one array, got {type(value).__name__}")
-    return jnp.asarray(value)
-
-
-def _parse_record(record: Record) -> tuple[tuple[str, ...], dict[str, Probe]]:
-    names, probes = set(), {}
-    for entry in [record] if isinstance(record, str | Mapping) else record:
-        if not isinstance(entry, Mapping):
-            checks.one_of("a name in record", entry, RECORDABLE)
-            names.add(entry)
-            continue
-        for name, probe in entry.items():
-            if name in _RESERVED:
-                raise ValueError(f"the name {name!r} is taken; call this record something else")
-            if not callable(probe):
-                raise TypeError(f"record[{name!r}] must be a function of (policy_state, env_state)")
-            probes[name] = as_setting(probe)
-    return tuple(sorted(names)), probes
+    index = jnp.asarray(arm, jnp.int32)
+    ok = jnp.asarray(ok, bool) & (index.astype(jnp.result_type(arm)) == arm)
+    memo = cast_floats(getattr(choice, "memo", None))
+    return Choice(index, jnp.asarray(log_prob, float), ok, memo)

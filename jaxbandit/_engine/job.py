@@ -1,8 +1,9 @@
-"""The unit of work, and the programs that play a chunk of its runs."""
+"""The unit of work, and how one run of it advances through a span of rounds."""
 
+import contextlib
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -10,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._core.pytrees import cast_floats, put, repeat, take
-from jaxbandit._engine.cpu.draws import separate_draws
+from jaxbandit._core.pytrees import blank, is_key, put, repeat
 from jaxbandit._engine.game import Game, Position, round_key
 
-_DRAWS_PER_BLOCK = 2048  # They stay in the first-level cache.
+Saved: TypeAlias = list[Any]
+"""A position between two calls of a program, as plain arrays."""
 
 
 class Outcome(NamedTuple):
@@ -24,111 +25,106 @@ class Outcome(NamedTuple):
     faults: dict[str, Any]
 
 
+class Span(NamedTuple):
+    """Rounds `begin` to `end` of `count` runs. A program plays one, and can then be stopped."""
+
+    first: Any
+    count: Any
+    begin: Any
+    end: Any
+
+
+class Seed(eqx.Module):
+    """`jax.random.key(seed)`, held on the host, so that it can be sent to any device or worker."""
+
+    words: Any
+    generator: str = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, seed: int) -> "Seed":
+        with contextlib.suppress(OverflowError):
+            key = jax.random.key(int(seed))
+            return cls(np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key)))
+        # Too large for JAX, but any integer is a seed here.
+        return cls(np.array(divmod(int(seed) % 2**64, 2**32), np.uint32), "threefry2x32")
+
+    def key(self) -> Array:
+        return jax.random.wrap_key_data(self.words, impl=self.generator)
+
+
 class Job(eqx.Module):
     """A game to be played many times. Jobs of the same structure share a compiled program."""
 
     game: Game
-    seed: Any
+    seed: Seed
     every: int = eqx.field(static=True)
-
-    @classmethod
-    def of(cls, game: Game, seed: int, every: int) -> "Job":
-        # What `jax.random.key(seed)` holds, but for any integer, and with or without x64.
-        words = np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
-        # Held on the host, so that it can be sent to any device or worker.
-        return cls(cast_floats(game, np.asarray), words, min(int(every), game.horizon))
 
     @property
     def kept(self) -> int:
         return math.ceil(self.game.horizon / self.every)
 
-    def kept_rounds(self) -> np.ndarray:
-        """Every n-th round and the last, counting from 1."""
-        return np.minimum(self.every * np.arange(1, self.kept + 1), self.game.horizon)
-
-    def key(self) -> Array:
-        return jax.random.wrap_key_data(self.seed, impl="threefry2x32")
-
     def shapes(self, lockstep: bool) -> tuple[Position, Outcome]:
         """The shapes of one run's position and outcome. Tracing them finds most mistakes."""
         return _shapes.eval_shape(self, lockstep)
 
-    def run(self, key: Array, lockstep: bool, in_blocks: bool) -> Outcome:
-        game = self.game
-        position, rounds_key = game.start(key, lockstep)
-        draw, play = separate_draws(game.play, rounds_key, position, jnp.int32(0))
-        draws = jax.eval_shape(draw, rounds_key)
-        _, seen = jax.eval_shape(play, draws, position, jnp.int32(0))
+    def advance(
+        self, key: Array, span: Span, saved: Saved | None, rows: int, lockstep: bool, loop: Any
+    ) -> tuple[Saved, Outcome]:
+        """Play a span of one run. Its records start in row 0, and must fit in `rows`.
 
-        def step(draws: Any, t: Array, carry: Any) -> Any:
-            position, seen = play(draws, carry[0], t)
+        `loop` is `plain_loop`, or something that gives the same result.
+        """
+        position, rounds_key = self.game.start(key, lockstep)
+        if saved is not None:
+            position = _resumed(span.begin > 0, saved, position)
+        every = jnp.int32(self.every)
+        first_row = lax.div(jnp.int32(span.begin), every)
+
+        def keep(kept: Any, t: Array, seen: Any) -> Any:
             # Each round overwrites the one before in its row, so the last of the row stays.
-            return position, put(carry[1], lax.div(t, jnp.int32(self.every)), seen)
+            return put(kept, lax.div(jnp.int32(t), every) - first_row, seen)
 
-        def draw_round(t: Array) -> Any:
-            return draw(round_key(rounds_key, t))
-
-        carry = position, _blank(seen, self.kept)
-        if in_blocks:
-            size = _block_size(sum(leaf.size for leaf in draws))
-            carry = _loop_in_blocks(step, draw_round, carry, game.horizon, size)
-        else:
-            rounds = jnp.int32(0), jnp.int32(game.horizon)
-            carry = lax.fori_loop(*rounds, lambda t, c: step(draw_round(t), t, c), carry)
-        return Outcome(carry[1], carry[0].faults)
+        seen = jax.tree.map(_one_row, self.shapes(lockstep)[1].records)
+        start = position, blank(seen, rows)
+        position, kept = loop(self.game.play, keep, rounds_key, start, span.begin, span.end)
+        return as_saved(position), Outcome(kept, self.game.final_faults(rounds_key, position))
 
 
-def run_in_lockstep(job: Job, first: Array, count: Array, width: int) -> Outcome:
-    """`vmap` of the scan, over runs `first` to `first + width`, whatever the count."""
+def plain_loop(
+    play: Callable[..., Any], keep: Callable[..., Any], key: Array, carry: Any, begin: Any, end: Any
+) -> Any:
+    def step(t: Array, carry: Any) -> Any:
+        position, seen = play(round_key(key, t), carry[0], jnp.int32(t))
+        return position, keep(carry[1], t, seen)
 
-    def run(index: Array) -> Outcome:
-        return job.run(jax.random.fold_in(job.key(), index), lockstep=True, in_blocks=False)
-
-    return jax.vmap(run)(first + jnp.arange(width))
+    return lax.fori_loop(begin, end, step, carry)
 
 
-def run_in_turn(
-    job: Job, first: Array, count: Array, width: int, rekey: Callable[[Array], Array]
-) -> Outcome:
-    """One run after another, so each takes only its own branches. Rows from `count` on are 0."""
+def as_saved(position: Position) -> Saved:
+    return [jax.random.key_data(a) if is_key(a) else a for a in jax.tree.leaves(position)]
 
-    @jax.jit
-    def run(index: Array) -> Outcome:
-        key = jax.random.fold_in(rekey(job.key()), index)
-        return job.run(key, lockstep=False, in_blocks=True)
 
-    outcomes = _blank(run.eval_shape(first), width)
-    return lax.fori_loop(jnp.int32(0), count, lambda i, o: put(o, i, run(first + i)), outcomes)
+def structure_of(tree: Any) -> Any:
+    """What decides whether two jobs can share a program."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+def _resumed(going_on: Array, saved: Saved, fresh: Position) -> Position:
+    leaves, structure = jax.tree.flatten(fresh)
+    arrays = [jnp.where(going_on, *pair) for pair in zip(saved, as_saved(fresh), strict=True)]
+    return structure.unflatten(
+        jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if is_key(like) else array
+        for array, like in zip(arrays, leaves, strict=True)
+    )
+
+
+def _one_row(rows: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
 
 
 @jax.jit(static_argnums=1)
 def _shapes(job: Job, lockstep: bool) -> tuple[Position, Outcome]:
-    position, key = job.game.start(job.key(), lockstep)
-    position, seen = job.game.play(key, position, jnp.int32(0))
-    return position, Outcome(repeat(seen, job.kept), position.faults)
-
-
-def _blank(shapes: Any, rows: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros((rows, *leaf.shape), leaf.dtype), shapes)
-
-
-def _block_size(draws_per_round: int) -> int:
-    return min(128, max(1, _DRAWS_PER_BLOCK // max(1, draws_per_round)))
-
-
-def _loop_in_blocks(
-    step: Callable[[Any, Array, Any], Any],
-    draw_round: Callable[[Array], Any],
-    carry: Any,
-    horizon: int,
-    size: int,
-) -> Any:
-    def play_block(block: Array, carry: Any) -> Any:
-        first = block * size
-        draws = jax.vmap(draw_round)(first + jnp.arange(size, dtype=jnp.int32))
-        count = jnp.minimum(size, horizon - first)
-        return lax.fori_loop(
-            jnp.int32(0), count, lambda i, c: step(take(draws, i), first + i, c), carry
-        )
-
-    return lax.fori_loop(jnp.int32(0), jnp.int32(math.ceil(horizon / size)), play_block, carry)
+    position, key = job.game.start(job.seed.key(), lockstep)
+    after, seen = job.game.play(key, position, jnp.int32(0))
+    return position, Outcome(repeat(seen, job.kept), job.game.final_faults(key, after))

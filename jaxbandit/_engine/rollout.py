@@ -1,5 +1,6 @@
 """One trajectory, as a pure function."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,8 +11,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.pytrees import cast_floats
-from jaxbandit._engine.game import Game, Position, Record, round_key
-from jaxbandit._engine.strategy import default_devices, in_lockstep
+from jaxbandit._engine.behaviour import with_edition
+from jaxbandit._engine.context import default_devices
+from jaxbandit._engine.game import Game, Position, round_key
+from jaxbandit._engine.records import Record
+from jaxbandit._engine.strategy import in_lockstep
 from jaxbandit._policies.base import Policy
 from jaxbandit.envs import Env
 
@@ -24,7 +28,8 @@ class Trajectory(NamedTuple):
         state: The policy's final state.
         env_state: The environment's final state.
         records: Whatever `record` named, for each round.
-        faults: For each kind of fault, the number of rounds that had it. All should be 0.
+        faults: For each kind of fault, the number of rounds that had it, or 1 for a run that
+            ends "locked_in". All should be 0.
     """
 
     regret: Float[Array, " T"]
@@ -55,20 +60,20 @@ def rollout(
             functions `(policy_state, env_state) -> array`, which are called after each round.
     """
     game = Game.of(policy, env, horizon, feedback_every, record)
-    return _rollout(cast_floats(game), key, in_lockstep(default_devices()[0]))
+    return _rollout(with_edition(cast_floats(game)), key, in_lockstep(default_devices()[0]))
 
 
 @jax.jit(static_argnames="lockstep")
 def _rollout(game: Game, key: Array, lockstep: bool) -> Trajectory:
-    names = tuple({"action", "reward", *game.names})
-    full = Game(game.policy, game.env, game.probes, names, game.horizon, game.feedback_every)
+    full = dataclasses.replace(game, names=tuple(sorted({"action", "reward", *game.names})))
     position, rounds_key = full.start(key, lockstep)
     position, seen = _checkpointed_scan(
         lambda position, t: full.play(round_key(rounds_key, t), position, t), position, game.horizon
     )
     records = {name: seen[name] for name in (*game.names, *game.probes)}
     played = seen["regret"], seen["reward"], seen["action"]
-    return Trajectory(*played, position.policy, position.env, records, position.faults)
+    faults = game.final_faults(rounds_key, position)
+    return Trajectory(*played, position.policy, position.env, records, faults)
 
 
 def _checkpointed_scan(

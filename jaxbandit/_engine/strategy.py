@@ -1,38 +1,33 @@
 """The one place that decides, for each backend, how runs are batched, chunked and compiled."""
 
-import contextlib
+import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import psutil
 
-from jaxbandit._engine.cpu import kernel, threefry
-from jaxbandit._engine.job import Job, Outcome, run_in_lockstep, run_in_turn
+from jaxbandit._engine.context import is_set
+from jaxbandit._engine.cpu import draws, kernel, threefry
+from jaxbandit._engine.in_turn import compile_in_turn
+from jaxbandit._engine.job import Job
+from jaxbandit._engine.lockstep import compile_in_lockstep
+from jaxbandit._engine.program import Program
 from jaxbandit._numerics.linalg import SMALL_DIM
 
+_LOG = logging.getLogger("jaxbandit")
 _CPU_CHUNK_ROUNDS = 2**16  # Long enough to hide a dispatch, short enough to share out evenly.
 _CPU_CHUNK_BYTES = 2**25
 _MAX_LOCKSTEP_RUNS = 2**17
 _STATE_COPIES = 6  # The state, its update, and the temporaries of a pass over a history.
 
-Program: TypeAlias = Callable[[Job, Any, Any], Outcome]
-
 
 class Strategy(NamedTuple):
     lockstep: bool
     width: int  # Runs in a chunk.
-
-
-def default_devices() -> list[Any]:
-    """Every local device, or the one that `jax.default_device` names."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)
-    return [chosen]
 
 
 def in_lockstep(device: Any) -> bool:
@@ -81,23 +76,44 @@ def choose_strategy(job: Job, runs: int, devices: list[Any]) -> Strategy:
     return Strategy(False, max(1, width))
 
 
-def compile_program(strategy: Strategy, job: Job, first: Any, count: Any) -> Program:
-    """Compile `(job, first, count) -> Outcome`. Every alternative gives the same draws."""
-    args = job, first, count
-    if strategy.lockstep:
-        return jax.jit(partial(run_in_lockstep, width=strategy.width)).lower(*args).compile()
+def compile_program(strategy: Strategy, job: Job) -> Program:
+    """The fastest program that this JAX can compile for this job. All give the same results."""
+    if is_set("disable_jit"):
+        # Plain Python, one run at a time, so that a debugger sees plain values.
+        return compile_in_turn(job, 1, compile=lambda fn, *_: fn)
+    for attempt in () if strategy.lockstep else _cpu_attempts(job, strategy.width):
+        try:
+            return attempt()
+        except Exception as error:  # If the cause is in users' code, it comes again below.
+            _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
+    return compile_in_lockstep(
+        job, strategy.width if strategy.lockstep else min(strategy.width, 32)
+    )
 
-    def compile_in_turn(rekey: Any) -> Program:
-        program = partial(run_in_turn, width=strategy.width, rekey=rekey)
-        if not _has_large_matrices(job):
-            with contextlib.suppress(kernel.UnsupportedError):
-                return kernel.compile_as_one_kernel(program, *args)
-        return jax.jit(program).lower(*args).compile()
 
+def _cpu_attempts(job: Job, width: int) -> Iterator[Callable[[], Program]]:
+    compile = _compile if _has_large_matrices(job) else _as_one_kernel_if_possible
+    attempt = partial(compile_in_turn, job, width, compile)
+    # Under `vmap`, other generators give other numbers.
+    if job.seed.generator == "threefry2x32":
+        yield partial(attempt, draws.loop_in_blocks, threefry.unrolled)
+        # Some samplers, and states that hold a key, take only JAX's own keys.
+        yield partial(attempt, draws.loop_in_blocks)
+    yield attempt
+
+
+def _compile(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    return jax.jit(fn).lower(*args).compile()
+
+
+def _as_one_kernel_if_possible(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    traced = jax.jit(fn)
+    traced.trace(*args)  # A failure here is none of the kernel's.
     try:
-        return compile_in_turn(threefry.unrolled)
-    except NotImplementedError:  # `jax.random.poisson` takes only JAX's own keys.
-        return compile_in_turn(lambda key: key)
+        return kernel.compile_as_one_kernel(traced, *args)
+    except Exception as error:
+        _LOG.info("Not compiled as one kernel: %r", error)
+        return traced.lower(*args).compile()
 
 
 def _has_large_matrices(job: Job) -> bool:

@@ -1,4 +1,4 @@
-"""L-BFGS from optax, with the stopping rule that Newton's method uses."""
+"""L-BFGS, from optax."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,8 @@ import optax
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import Real, select
-from jaxbandit._numerics.objective import Objective, Solution, stalled_error
+from jaxbandit._numerics.newton import newton
+from jaxbandit._numerics.objective import Objective, Solution
 
 _MAX_ITERATIONS = 1000
 _PATIENCE = 10
@@ -24,21 +25,21 @@ class _Search(NamedTuple):
 
 
 def lbfgs(objective: Objective, reg: Real, start: Array) -> Solution:
-    """Minimise `objective` + reg ‖θ‖²/2, using no Hessian before the solution's."""
+    """Minimise `objective`, using no Hessian until Newton's method confirms the solution."""
     optimizer = optax.lbfgs()
 
     # The line search differentiates the value, whose gradient the expansion already holds.
     @jax.custom_vjp
     def value(theta: Array) -> Array:
-        return objective(theta).penalised(theta, reg).value
+        return objective(theta).value
 
     value.defvjp(
-        lambda theta: objective(theta).penalised(theta, reg)[:2],
+        lambda theta: objective(theta)[:2],
         lambda gradient, cotangent: (cotangent * gradient,),
     )
 
     def iterate(search: _Search) -> _Search:
-        here = objective(search.theta).penalised(search.theta, reg)
+        here = objective(search.theta)
         error = here.error()
         step, optimizer_state = optimizer.update(
             here.gradient,
@@ -61,5 +62,5 @@ def lbfgs(objective: Objective, reg: Real, start: Array) -> Solution:
     zero, unknown = jnp.int32(0), jnp.array(jnp.inf, start.dtype)
     search = _Search(start, optimizer.init(start), start, unknown, zero, zero)
     search = lax.while_loop(unfinished, iterate, search)
-    theta, converged = search.best_theta, search.best_error <= stalled_error(start.dtype)
-    return Solution(theta, objective(theta).hessian, converged, search.iterations - 1)
+    solution = newton(objective, reg, search.best_theta)
+    return solution._replace(iterations=solution.iterations + search.iterations - 1)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
@@ -75,8 +76,10 @@ class Metric(NamedTuple):
         root = self.root.plus(jnp.outer(-shrink * white, solved))
         return Metric(root, self.gain.plus(jnp.log1p(growth))), solved / (1 + growth)
 
-    def solve(self, b: Float[Array, " d"]) -> Float[Array, " d"]:
-        """A⁻¹ b."""
+    def solve(self, b: Float[Array, "*blocks d"]) -> Float[Array, "*blocks d"]:
+        """A⁻¹ b. With blocks, row k is solved in block k."""
+        if self.root.value.ndim == 3:
+            return jax.vmap(Metric.solve)(self, b)
         return matvec(self.root.value.T, matvec(self.root.value, b))
 
     def widths(self, features: Float[Array, "K d"]) -> Float[Array, " K"]:

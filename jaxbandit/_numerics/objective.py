@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core.pytrees import Real
-from jaxbandit._numerics.linalg import gram, matmul
+from jaxbandit._numerics.linalg import Metric, gram, matmul, matvec
 from jaxbandit.losses import Loss
 
 
@@ -19,29 +19,43 @@ class Expansion(NamedTuple):
     value: Float[Array, ""]
     gradient: Float[Array, " d"]
     hessian: Float[Array, "d d"]
-    tolerance: Float[Array, " d"]  # A gradient below this is rounding error.
+    # How much of the gradient may be rounding: in all, and from summing the slopes alone.
+    tolerance: Float[Array, " d"]
+    sum_tolerance: Float[Array, " d"]
 
     @classmethod
     def zero(cls, theta: Float[Array, " d"]) -> "Expansion":
         zeros = jnp.zeros_like(theta)
-        return cls(zeros[0], zeros, jnp.diag(zeros), zeros)
+        return cls(zeros[0], zeros, jnp.diag(zeros), zeros, zeros)
 
     def plus(self, other: "Expansion") -> "Expansion":
         return jax.tree.map(jnp.add, self, other)
 
-    def penalised(self, theta: Float[Array, " d"], reg: Real) -> "Expansion":
+    def penalised(self, theta: Array, reg: Real, prior: Array | None) -> "Expansion":
         """Add the ridge, except to the Hessian, which the bonuses use with ridges of their own."""
+        offset = theta if prior is None else theta - prior
+        in_sum = sum_rounding(reg * offset)
         return self._replace(
-            value=self.value + reg / 2 * jnp.sum(theta**2),
-            gradient=self.gradient + reg * theta,
-            tolerance=self.tolerance + tolerance(reg * theta, reg * jnp.abs(theta)),
+            value=self.value + reg / 2 * jnp.sum(offset**2),
+            gradient=self.gradient + reg * offset,
+            tolerance=self.tolerance + in_sum + theta_rounding(reg * theta),
+            sum_tolerance=self.sum_tolerance + in_sum,
         )
 
     def error(self) -> Float[Array, ""]:
         """The gradient in units of its tolerance, or infinity after an overflow."""
-        floor = jnp.finfo(self.gradient.dtype).tiny
-        ratios = jnp.abs(self.gradient) / jnp.maximum(self.tolerance, floor)
-        return jnp.max(jnp.where(jnp.isfinite(self.tolerance + ratios), ratios, jnp.inf))
+        return largest_ratio(self.gradient, self.tolerance)
+
+    def whitened_error(self, theta: Array, reg: Real, metric: Metric) -> Float[Array, ""]:
+        """The same, along the axes of a nearby Hessian.
+
+        Where columns are almost collinear, as 1 and the year are, a gradient that is small entry
+        by entry can still be far from the minimum. Rounding θ cannot account for such a one.
+        """
+        root = metric.root.value
+        from_theta = jnp.sum(theta_rounding(theta) * jnp.sqrt(jnp.diagonal(self.hessian) + reg))
+        from_sum = matvec(jnp.abs(root), self.sum_tolerance)
+        return largest_ratio(matvec(root, self.gradient), from_sum + from_theta)
 
 
 Objective: TypeAlias = Callable[[Float[Array, " d"]], Expansion]
@@ -71,8 +85,11 @@ def expand(
         for term in (loss.__call__, loss.slope, loss.curvature)
     )
     magnitude = jnp.abs(x)
-    noise = tolerance(slope, jnp.abs(curvature) * matmul(jnp.abs(theta), magnitude))
-    return Expansion(jnp.sum(value), matmul(x, slope), gram(x, curvature), matmul(magnitude, noise))
+    in_sum = matmul(magnitude, sum_rounding(slope))
+    in_theta = matmul(magnitude, theta_rounding(curvature * matmul(jnp.abs(theta), magnitude)))
+    return Expansion(
+        jnp.sum(value), matmul(x, slope), gram(x, curvature), in_sum + in_theta, in_sum
+    )
 
 
 def usable(loss: Loss, y: Array, xi: Array, weights: Array) -> Bool[Array, " n"]:
@@ -81,13 +98,19 @@ def usable(loss: Loss, y: Array, xi: Array, weights: Array) -> Bool[Array, " n"]
     return (weights != 0) | jnp.isfinite(loss.slope(y, xi) ** 2 + loss.curvature(y, xi))
 
 
-def tolerance(slope: Array, sensitivity: Array) -> Array:
-    """Allow for rounding in a sum of slopes, and in θ, to which they have that sensitivity.
+def sum_rounding(terms: Array) -> Array:
+    """Being relative to the terms of the gradient, this holds for any units and sample count."""
+    return float(jnp.finfo(terms.dtype).eps) ** 0.75 * jnp.abs(terms)
 
-    Being relative to the terms of the gradient, this holds for any units and sample count.
-    """
-    eps = float(jnp.finfo(slope.dtype).eps)
-    return eps**0.75 * jnp.abs(slope) + 4 * eps * sensitivity
+
+def theta_rounding(sensitivity: Array) -> Array:
+    """What the last digits of θ can do to a value that has this sensitivity to them."""
+    return 4 * float(jnp.finfo(sensitivity.dtype).eps) * jnp.abs(sensitivity)
+
+
+def largest_ratio(values: Array, tolerances: Array) -> Float[Array, ""]:
+    ratios = jnp.abs(values) / jnp.maximum(tolerances, jnp.finfo(values.dtype).tiny)
+    return jnp.max(jnp.where(jnp.isfinite(tolerances + ratios), ratios, jnp.inf))
 
 
 def stalled_error(dtype: jnp.dtype) -> float:

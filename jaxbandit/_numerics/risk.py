@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbandit._core import checks
+from jaxbandit._core.editions import fresh_jit
 from jaxbandit._core.pytrees import as_setting, cast_floats
-from jaxbandit._numerics.erm import sample_weights
+from jaxbandit._numerics.fit import sample_weights
 from jaxbandit._numerics.objective import usable
 from jaxbandit.losses import Loss, check_loss
 
@@ -33,7 +33,7 @@ def risk(loss: Loss, samples: ArrayLike, weights: ArrayLike | None = None) -> Ar
     return _risk(*cast_floats((loss, rewards, masses)))
 
 
-@jax.jit
+@fresh_jit
 def _risk(loss: Loss, samples: Array, weights: Array) -> Array:
     def slope(xi: Array) -> Array:
         used = usable(loss, samples, xi, weights)
@@ -68,4 +68,18 @@ def _bisect(increasing: Callable[[Array], Array], low: Array, high: Array) -> Ar
 
     bracket = lax.while_loop(misses, widen, (low, high))
     low, high = lax.fori_loop(0, 2 * jnp.finfo(low.dtype).bits, halve, bracket)
-    return jnp.where(jnp.isfinite(high - low + increasing(high)), high, jnp.nan)
+    reach = jnp.abs(high) + (bracket[1] - bracket[0]) + 1
+    crosses = _keeps_rising(increasing, high, reach) & _keeps_rising(increasing, high, -reach)
+    # 0/0 where there is no root. A NaN that is written out would stop `jax_debug_nans`.
+    found = (crosses & jnp.isfinite(high - low + increasing(high))).astype(high.dtype)
+    return high * (found / found)
+
+
+def _keeps_rising(increasing: Callable[[Array], Array], root: Array, reach: Array) -> Array:
+    """Whether the function leaves 0 on this side. One that only tends to 0 is rounded to it."""
+
+    def probe(step: Array, rising: Array) -> Array:
+        value = increasing(root + reach * 4 ** step.astype(root.dtype)) * jnp.sign(reach)
+        return jnp.where(jnp.isnan(value), rising, value > 0)
+
+    return lax.fori_loop(0, 6, probe, jnp.array(True))

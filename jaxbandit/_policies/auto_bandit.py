@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxbandit._core.pytrees import select, take
+from jaxbandit._core.pytrees import select
 from jaxbandit._core.spec import Spec
-from jaxbandit._estimators.base import Sample
-from jaxbandit._estimators.lazy import Lazy
-from jaxbandit._numerics.erm import Problem
-from jaxbandit._numerics.linalg import Metric, matmul, safe_sqrt
+from jaxbandit._numerics.linalg import matmul, safe_sqrt
 from jaxbandit._numerics.scatter import Scatter
-from jaxbandit._policies.base import Choice, Policy, choose_best
-from jaxbandit.losses import Loss, check_loss, from_function, sees_only_residuals
+from jaxbandit._policies.base import Policy
+from jaxbandit._policies.choice import Choice, nan_if_overflowed
+from jaxbandit._policies.linear import played
+from jaxbandit.estimators import Estimate, Lazy
+from jaxbandit.losses import Loss, check_loss, from_function
 
 # All of these are pure numbers, so none depends on the units of rewards or features.
 _PRIOR_SAMPLES = 0.1  # The ridge, as a number of samples.
@@ -31,13 +31,12 @@ class Units(NamedTuple):
     """Set by the first sample."""
 
     origin: Float[Array, ""]  # Its reward.
-    length: Float[Array, ""]  # The largest norm among its round's actions.
+    length: Float[Array, ""]  # The largest norm among its round's available actions.
 
 
 class AutoState(NamedTuple):
     units: Units
-    fit: Lazy
-    design: Metric  # Σ x xᵀ.
+    estimate: Estimate  # Its metric is Σ x xᵀ.
     slopes: Scatter  # G = Σ (∂ℒ)² x xᵀ.
     lowest: Float[Array, ""]
     highest: Float[Array, ""]
@@ -63,56 +62,68 @@ class AutoBandit(Policy):
     def start(self, spec: Spec) -> AutoState:
         zero, dim = jnp.zeros((), spec.dtype), spec.dim + 1
         units = Units(zero, zero + 1)
-        fit = Lazy.start(self._problem(units), replace(spec, dim=dim), None, _REFIT_GROWTH)
-        design = Metric.empty(dim, _PRIOR_SAMPLES, spec.dtype)
-        return AutoState(units, fit, design, Scatter.empty(dim, spec.dtype), zero, zero)
+        estimate = self._estimator(units).start(replace(spec, dim=dim))
+        return AutoState(units, estimate, Scatter.empty(dim, spec.dtype), zero, zero)
 
     def choose(self, state: AutoState, key: Array, features: Array, mask: Array) -> Choice:
         noise_key, weight_key, tie_key = (jax.random.fold_in(key, i) for i in range(3))
-        x, hessian = _with_intercept(features, state.units), state.fit.recursive.hessian
-        leverage = state.design.widths(x) ** 2
+        estimator, estimate = self._estimator(state.units), state.estimate
+        x, hessian = _with_intercept(features, state.units), estimate.fit.steps.hessian
+        leverage = estimator.widths(estimate, x) ** 2
 
-        theta = state.fit.theta + _NOISE * hessian.solve(state.slopes.draw(noise_key))
+        theta = estimate.theta + _NOISE * hessian.solve(state.slopes.draw(noise_key))
         imagined = state.highest + _REACH * (state.highest - state.lowest) * jnp.sqrt(leverage)
         # The more arms, the likelier that some weight is large by chance.
         typical = max(2 / len(x), _LEAST_WEIGHT)
         weight = typical * jax.random.exponential(weight_key, (len(x),), jnp.float32)
-        loss, give = self._problem(state.units).loss, weight * hessian.widths(x) ** 2
-        scores = _pulled_towards(loss, imagined, matmul(x, theta), give)
-
-        unexplored = jnp.asarray(mask) & (leverage > _UNEXPLORED)
-        scores, mask = select(jnp.any(unexplored), (0 * scores, unexplored), (scores, mask))
-        choice = choose_best(tie_key, scores, mask)
-        return choice._replace(log_prob=jnp.full_like(choice.log_prob, jnp.nan))
-
-    def learn(self, state: AutoState, features: Array, choice: Choice, reward: Array) -> AutoState:
-        features, reward = (jnp.asarray(a, state.lowest.dtype) for a in (features, reward))
-        length = jnp.max(jnp.linalg.norm(features, axis=1))
-        first = Units(reward, jnp.where(length > 0, length, 1))
-        units = select(state.fit.history.count == 0, first, state.units)
-
-        arm, problem = jnp.asarray(choice.arm, jnp.int32), self._problem(units)
-        x, y = take(_with_intercept(features, units), arm), reward - units.origin
-        sample = Sample(x, y, arm, None)
-        fit = state.fit.update(problem, sample)
-        # As in Welford's running variance, the slope before the fit times the slope after it.
-        before, after = (
-            problem.loss.slope(y, sample.prediction(f.theta)) for f in (state.fit, fit)
+        give = weight * hessian.widths(x) ** 2
+        scores = nan_if_overflowed(
+            _pulled_towards(estimator.loss, imagined, matmul(x, theta), give)
         )
-        slopes = state.slopes.plus(safe_sqrt(jnp.abs(before * after)) * x)
+
+        mask = jnp.asarray(mask, bool)
+        unexplored, sound = mask & (leverage > _UNEXPLORED), ~jnp.any(mask & jnp.isnan(scores))
+        scores, mask = select(jnp.any(unexplored), (0 * scores, unexplored), (scores, mask))
+        choice = Choice.argmax(tie_key, scores, mask)
+        return choice._replace(ok=choice.ok & sound)
+
+    def learn(
+        self,
+        state: AutoState,
+        features: Array,
+        choice: Choice,
+        reward: Array,
+        mask: Array | None = None,
+    ) -> AutoState:
+        """With the choice's `mask`, the features of absent arms do not set the units."""
+        dtype, before = state.lowest.dtype, state.estimate
+        _, x, reward = played(features, choice, reward, dtype)
+        lengths = jnp.linalg.norm(jnp.asarray(features, dtype), axis=1)
+        shown = jnp.isfinite(lengths) & (True if mask is None else jnp.asarray(mask, bool))
+        length = jnp.max(jnp.where(shown, lengths, 0))
+        sound = jnp.isfinite(reward) & jnp.all(jnp.isfinite(x))
+        first = sound & (before.metric.information_gain() == 0)
+        units = select(first, Units(reward, jnp.where(length > 0, length, 1)), state.units)
+
+        estimator = self._estimator(units)
+        x, y = _with_intercept(x[None], units)[0], reward - units.origin
+        after = estimator.update(before, x, y)
+        x, y = jnp.where(sound, x, 0), jnp.where(sound, y, 0)
+        # As in Welford's running variance, the slope before the fit times the slope after it.
+        early, late = (estimator.loss.slope(y, jnp.sum(e.theta * x)) for e in (before, after))
+        slopes = state.slopes.plus(safe_sqrt(jnp.abs(early * late)) * x)
         extremes = jnp.minimum(state.lowest, y), jnp.maximum(state.highest, y)
-        return AutoState(units, fit, sample.added_to(state.design, 1.0), slopes, *extremes)
+        return AutoState(units, after, slopes, *extremes)
 
-    def faults(self, state: AutoState) -> dict[str, Array]:
-        return state.fit.faults()
-
-    def _problem(self, units: Units) -> Problem:
+    def _estimator(self, units: Units) -> Lazy:
         """The fit, with rewards counted from the origin and a ridge in the loss's own units."""
         loss = self.loss
-        if not sees_only_residuals(loss):
+        if not loss._traits().residual_only:
             loss = from_function(_shifted, loss=loss, origin=units.origin)
         zero = jnp.zeros_like(units.origin)
-        return Problem(loss, _PRIOR_SAMPLES * loss.curvature(zero, zero))
+        curvature = loss.curvature(zero, zero)
+        reg = _PRIOR_SAMPLES * jnp.where((curvature > 0) & (curvature < jnp.inf), curvature, 1)
+        return Lazy(loss, reg, growth=_REFIT_GROWTH, metric="global", metric_reg=_PRIOR_SAMPLES)
 
 
 def _shifted(y: Array, xi: Array, loss: Loss, origin: Array) -> Array:

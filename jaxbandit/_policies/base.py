@@ -1,31 +1,26 @@
-"""The interface of a policy, and the rules of choice that policies share."""
+"""The interface of a policy."""
 
 import abc
-from typing import Any, NamedTuple
+import inspect
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxbandit._core.pytrees import take
+from jaxbandit._core.pytrees import Real, captured, children, nodes_of
 from jaxbandit._core.spec import Spec
-
-_TIE_MARGIN = 16
-
-
-class Choice(NamedTuple):
-    """An arm, its log-probability (NaN where intractable), and whether the choice was sound."""
-
-    arm: Int[Array, ""]
-    log_prob: Float[Array, ""]
-    ok: Bool[Array, ""]
+from jaxbandit._policies.choice import Choice, choose_best, choose_by_odds
+from jaxbandit.estimators import Estimator
 
 
 class Policy(eqx.Module):
-    """A learner, written for one run. It holds settings only; its methods pass the state along."""
+    """A learner, written for one run. It holds settings only; its methods pass the state along.
+
+    If your `start` or `learn` has a further argument named `key`, it is given a random key. If
+    `learn` has one named `mask`, it is given the mask under which the choice was made.
+    """
 
     @abc.abstractmethod
     def start(self, spec: Spec) -> Any:
@@ -48,8 +43,37 @@ class Policy(eqx.Module):
         """Take in the reward of a choice, with the features that it was made on."""
 
     def faults(self, state: Any) -> dict[str, Bool[Array, ""]]:
-        """Named flags that are true when the state cannot be trusted. `simulate` warns of them."""
-        return {}
+        """Named flags that are true when the state cannot be trusted. `simulate` warns of them.
+
+        By default they are those of every estimator whose state is a part of this one.
+        """
+        flags: dict[str, Array] = {}
+        for estimate in estimates_in(state):
+            for kind, flag in estimate._faults().items():
+                flags[kind] = jnp.any(flag) | flags.get(kind, False)
+        return flags
+
+    def _estimators(self) -> list[Estimator]:
+        """Those that the policy learns by, for the diagnostics and the guards of gradients."""
+        parts = nodes_of(Policy | Estimator, children(self))
+        return [e for p in parts for e in (p._estimators() if isinstance(p, Policy) else [p])]
+
+    def _choice_jumps(
+        self, state: Any, key: Array, features: Array, mask: Array
+    ) -> tuple[str, Any]:
+        """Why a gradient of the expected regret would miss this choice, and in which values."""
+        reason = (
+            "does not give continuous probabilities of its choices. Compare its settings with "
+            "sweep, or write its rule as a RandomisedPolicy whose probabilities are continuous"
+        )
+        return reason, captured(lambda: self.choose(state, key, features, mask))
+
+    def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
+        """After a run, whether a prior kept it from arms that may be the best, or None.
+
+        `slack` is how far below the best score a wrapper still explores.
+        """
+        return None
 
 
 class IndexPolicy(Policy):
@@ -57,7 +81,7 @@ class IndexPolicy(Policy):
 
     @abc.abstractmethod
     def scores(self, state: Any, features: Float[Array, "K d"]) -> Float[Array, " K"]:
-        """A finite score for every arm."""
+        """A score for every arm. It may be +∞, as for an untried arm, or −∞. NaN is a fault."""
 
     def candidates(self, state: Any, mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
         """The available arms that may be played now. A warm-up narrows them to one."""
@@ -67,6 +91,15 @@ class IndexPolicy(Policy):
         self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
     ) -> Choice:
         return choose_best(key, *checked_scores(self, state, features, mask))
+
+    def _choice_jumps(
+        self, state: Any, key: Array, features: Array, mask: Array
+    ) -> tuple[str, Any]:
+        reason = (
+            "plays an argmax, whose choices have no gradient. Wrap it in "
+            "Softmax(policy, temperature)"
+        )
+        return reason, self.scores(state, features)
 
 
 class RandomisedPolicy(Policy):
@@ -82,14 +115,12 @@ class RandomisedPolicy(Policy):
         self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
     ) -> Choice:
         mask = jnp.asarray(mask, bool)
-        odds = self.probabilities(state, features, mask)
-        valid = jnp.all(odds >= 0) & (jnp.abs(jnp.sum(odds) - 1) < 1e-3)
-        odds = jnp.where(valid, odds, mask / jnp.maximum(jnp.sum(mask), 1))
-        arms, cumulative = jnp.arange(len(mask), dtype=jnp.int32), jnp.cumsum(odds)
-        reached = (odds > 0) & (cumulative > _uniform(key) * cumulative[-1])
-        # However the sums are rounded, an arm of probability 0 is never drawn.
-        arm = jnp.min(jnp.where(reached, arms, jnp.max(jnp.where(odds > 0, arms, 0))))
-        return Choice(arm, jnp.log(take(odds, arm)), valid & jnp.any(mask))
+        return choose_by_odds(key, self.probabilities(state, features, mask), mask)
+
+    def _choice_jumps(
+        self, state: Any, key: Array, features: Array, mask: Array
+    ) -> tuple[str, Any]:
+        return "", ()
 
 
 def checked_scores(
@@ -102,44 +133,17 @@ def checked_scores(
             f"scores and mask must have one entry for each of the {len(features)} arms, "
             f"got shapes {jnp.shape(scores)} and {mask.shape}"
         )
-    return jnp.asarray(scores, jnp.result_type(scores, 0.0)), policy.candidates(state, mask)
+    candidates = jnp.asarray(policy.candidates(state, mask), bool)
+    return jnp.asarray(scores, jnp.result_type(scores, 0.0)), candidates
 
 
-def choose_best(key: PRNGKeyArray, scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Choice:
-    choice = choose_uniformly(key, best_arms(scores, mask))
-    return choice._replace(ok=choice.ok & jnp.all(jnp.isfinite(scores) | ~mask))
+def wanted(policy: Any, method: str, **offered: Any) -> dict[str, Any]:
+    """Those of the optional arguments that the policy's method names."""
+    names = inspect.signature(getattr(type(policy), method)).parameters
+    return {name: value for name, value in offered.items() if name in names and value is not None}
 
 
-def best_arms(scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
-    ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
-    # Without a margin, rounding would decide between arms whose scores are equal in theory.
-    scale = _largest(jnp.where(mask & jnp.isfinite(scores), jnp.abs(scores), 0))
-    return mask & (ranked >= _largest(ranked) - _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale)
-
-
-def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:
-    mask, uniform = jnp.asarray(mask, bool), _uniform(key)
-    count = jnp.sum(mask, dtype=jnp.int32)
-
-    def the_only_one() -> tuple[Array, Array]:
-        return jnp.sum(jnp.where(mask, jnp.arange(len(mask)), 0), dtype=jnp.int32), jnp.zeros(())
-
-    def one_of_several() -> tuple[Array, Array]:
-        rank = jnp.minimum((uniform * count).astype(jnp.int32), count - 1)
-        arm = jnp.sum(jnp.cumsum(mask, dtype=jnp.int32) <= rank, dtype=jnp.int32)
-        return arm, -jnp.log(count.astype(float))
-
-    # Ties are rare, and their running sum would be a large part of a small policy's round.
-    arm, log_prob = lax.cond(count > 1, one_of_several, the_only_one)
-    return Choice(arm, log_prob, count > 0)
-
-
-def _largest(values: Float[Array, " K"]) -> Float[Array, ""]:
-    """The maximum of values that hold no NaN. Not looking for one makes it faster."""
-    lowest = np.array(-np.inf, values.dtype)
-    return lax.reduce(lax.stop_gradient(values), lowest, lambda a, b: lax.select(a > b, a, b), [0])
-
-
-def _uniform(key: PRNGKeyArray) -> Float[Array, ""]:
-    # float32 in any mode, so that x64 does not change the draw.
-    return jax.random.uniform(key, dtype=jnp.float32)
+def estimates_in(state: Any) -> list[Any]:
+    """The parts of a state that our estimators keep."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: hasattr(node, "_faults"))
+    return [node for node in nodes if hasattr(node, "_faults")]

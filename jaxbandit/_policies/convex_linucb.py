@@ -1,22 +1,21 @@
 """Convex LinUCB (Saux and Maillard, Risk-aware linear bandits with convex loss, 2023)."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
+from typing import Any
 
 import equinox as eqx
 from jax import Array
 
-from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._core.spec import Spec
-from jaxbandit._estimators import start_estimator
-from jaxbandit._estimators.base import LocalMetric
-from jaxbandit._numerics.erm import SOLVERS, Problem
-from jaxbandit._policies.base import Choice
-from jaxbandit._policies.linear import LinearState
-from jaxbandit._policies.risk_aware import RiskAwarePolicy
+from jaxbandit._policies.confidence import Confidence, risk_confidence
+from jaxbandit._policies.linear import LinearState, exact_or_lazy
+from jaxbandit._policies.optimism import OptimisticPolicy
+from jaxbandit.estimators import Estimator
+from jaxbandit.losses import Loss
 
 
-class ConvexLinUCB(RiskAwarePolicy):
+class ConvexLinUCB(OptimisticPolicy):
     """Optimism about the risk measure that `loss` elicits. Every round it will
 
     1. fit      θ̂ = argmin Σ ℒ(y, ⟨θ, x⟩) + α‖θ‖²/2,
@@ -39,39 +38,29 @@ class ConvexLinUCB(RiskAwarePolicy):
             and take one Newton step a round in between. That is an approximation.
     """
 
+    loss: Loss
     _: KW_ONLY
+    kappa: Real | None = setting(default=None)
+    reward_range: Any = setting(default=None)
+    bonus: str | Callable[[LinearState, Array], Array] = setting(default="local")
+    projection: Callable[[Array], Array] | None = setting(default=None)
     solver: str = eqx.field(default="newton", static=True)
     refit_growth: Real | None = setting(default=None)
 
-    def __check_init__(self) -> None:
-        checks.one_of("solver", self.solver, SOLVERS)
-        if self.refit_growth is not None:
-            checks.number("refit_growth", self.refit_growth, "at least 1", lambda g: g >= 1)
-
-    def start(self, spec: Spec) -> LinearState:
-        estimator = start_estimator(self._problem(), spec, self._blocks(spec), self.refit_growth)
-        return self._first_state(spec, self._project(estimator.theta), estimator)
-
-    def learn(
-        self, state: LinearState, features: Array, choice: Choice, reward: Array
-    ) -> LinearState:
-        sample = self._sample(state, features, choice, reward)
-        estimator = state.estimator.update(self._problem(), sample)
-        theta = self._project(estimator.theta)
-        if self._is_global:
-            metric = sample.added_to(state.metric, 1.0)
-        else:
-            before = LocalMetric(state.theta, self._ridge(), state.metric)
-            projected = None if self.projection is None else theta
-            metric = estimator.local_metric(self.loss, sample, before, projected)
-        return LinearState(theta, metric, state.pulls.learn(choice.arm), estimator)
-
-    def faults(self, state: LinearState) -> dict[str, Array]:
-        return state.estimator.faults()
-
     @property
-    def _plays_by_curvature(self) -> bool:
-        return not self._is_global or self.refit_growth is not None
+    def _has_proven_bound(self) -> bool:
+        return self.bonus == "global" and self.projection is self.refit_growth is None
 
-    def _problem(self) -> Problem:
-        return Problem(self.loss, self.reg, self.solver)
+    def _estimator(self) -> Estimator:
+        return exact_or_lazy(
+            self.loss,
+            self.refit_growth,
+            projection=self.projection,
+            solver=self.solver,
+            **self._estimator_settings(),
+        )
+
+    def _confidence(self) -> Confidence:
+        return risk_confidence(
+            self.loss, self.bonus, self.reg, self.sigma, self.kappa, self.reward_range
+        )

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._policies.base import Choice, IndexPolicy
+from jaxbandit._numerics.summation import Sum
+from jaxbandit._policies.base import IndexPolicy
+from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
 
 
@@ -36,8 +38,11 @@ class ExploreThenCommit(MultiArmedPolicy, IndexPolicy):
         best = mask & (means == jnp.max(jnp.where(mask, means, -jnp.inf)))
         return mask & ~(best & (chosen < jnp.max(jnp.where(best, chosen, 0))))
 
-    def _term(self, state: ArmState, choice: Choice, reward: Array) -> Array:
-        return jnp.where(state.pulls.learnt[choice.arm] < self._exploration(state), reward, 0)
+    def _add(
+        self, state: ArmState, choice: Choice, reward: Array, sound: Array
+    ) -> tuple[Sum, Array]:
+        exploring = state.pulls.learnt[choice.arm] < self._exploration(state)
+        return super()._add(state, choice, jnp.where(exploring, reward, 0), sound)
 
     def _explored_means(self, state: ArmState) -> Array:
         return state.totals.value / jnp.clip(state.pulls.learnt, 1, self._exploration(state))

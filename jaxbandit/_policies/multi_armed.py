@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.pytrees import put, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.summation import Sum
-from jaxbandit._policies.base import Choice, Policy
+from jaxbandit._policies.base import Policy
+from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.pulls import Pulls
 
 
@@ -19,6 +20,7 @@ class ArmState(NamedTuple):
     totals: Sum  # For each arm, the sum of its terms.
     horizon: Float[Array, ""]
     strayed: Bool[Array, ""]  # Whether a reward has been out of range.
+    rejected: Bool[Array, ""]
 
 
 class MultiArmedPolicy(Policy):
@@ -32,28 +34,33 @@ class MultiArmedPolicy(Policy):
 
     def start(self, spec: Spec) -> ArmState:
         totals, horizon = jnp.zeros(spec.arms, spec.dtype), jnp.array(spec.horizon, spec.dtype)
-        return ArmState(Pulls.start(spec.arms), Sum.of(totals), horizon, jnp.array(False))
+        no = jnp.array(False)
+        return ArmState(Pulls.start(spec.arms), Sum.of(totals), horizon, no, no)
 
     def commit(self, state: ArmState, features: Array, choice: Choice) -> ArmState:
         return state._replace(pulls=state.pulls.commit(choice.arm))
 
     def learn(self, state: ArmState, features: Array, choice: Choice, reward: Array) -> ArmState:
         low, high = self.reward_range
-        unit = jnp.asarray((reward - low) / (high - low), state.horizon.dtype)
+        arm, known = feedback.known_arm(choice.arm, len(state.totals.value))
+        reward, finite = feedback.finite("the reward", reward, (), state.horizon.dtype)
+        unit = jnp.asarray((reward - low) / (high - low), reward.dtype)
+        choice = Choice(arm, *choice[1:], getattr(choice, "memo", None))
+        totals, sound = self._add(state, choice, jnp.clip(unit, 0, 1), known & finite)
         # A reward on the edge of the range may have been rounded over it.
-        within = jnp.abs(unit - 0.5) <= 0.5 + 1e-5
-        total = take(state.totals, choice.arm).plus(self._term(state, choice, jnp.clip(unit, 0, 1)))
-        totals, pulls = put(state.totals, choice.arm, total), state.pulls.learn(choice.arm)
-        return ArmState(pulls, totals, state.horizon, state.strayed | ~within)
+        strayed = state.strayed | (sound & (jnp.abs(unit - 0.5) > 0.5 + 1e-5))
+        pulls = state.pulls.learn(jnp.where(sound, arm, -1))
+        return ArmState(pulls, totals, state.horizon, strayed, state.rejected | ~sound)
 
     def faults(self, state: ArmState) -> dict[str, Array]:
-        return {faults.OUT_OF_RANGE: state.strayed}
+        return {faults.OUT_OF_RANGE: state.strayed, faults.REJECTED: state.rejected}
 
-    def _term(self, state: ArmState, choice: Choice, reward: Array) -> Array:
-        """What a reward in [0, 1] adds to its arm's total."""
-        return reward
+    def _add(
+        self, state: ArmState, choice: Choice, reward: Array, sound: Array
+    ) -> tuple[Sum, Array]:
+        """The totals after a reward in [0, 1], and whether it was sound enough to count."""
+        return add_to_arm(state.totals, choice.arm, reward, sound), sound
 
 
-def importance_weighted_loss(choice: Choice, reward: Array) -> Array:
-    """Added to the played arm alone, this is an unbiased estimate of every arm's 1 − reward."""
-    return (1 - reward) * jnp.exp(-choice.log_prob)
+def add_to_arm(totals: Sum, arm: Array, term: Array, counts: Array) -> Sum:
+    return put(totals, arm, take(totals, arm).plus(jnp.where(counts, term, 0)))

@@ -25,9 +25,9 @@ class Pulls(NamedTuple):
 
     def warm_up(self, rounds: int | Array, mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
         """Narrow the mask to its least chosen arm, if that was chosen under `rounds` times."""
+        mask = jnp.asarray(mask, bool)
         if isinstance(rounds, int) and rounds == 0:
             return mask
-        mask = jnp.asarray(mask)
         counts = jnp.where(mask, self.chosen, rounds)
         return lax.cond(
             jnp.any(counts < rounds), lambda: self._only(jnp.argmin(counts)), lambda: mask

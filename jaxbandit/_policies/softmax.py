@@ -4,12 +4,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Choice, IndexPolicy, RandomisedPolicy, checked_scores
+from jaxbandit._policies.base import IndexPolicy, RandomisedPolicy, checked_scores, wanted
+from jaxbandit._policies.choice import Choice, best_arms
+
+_REACH = 7  # An arm this many temperatures behind is played once in a thousand rounds.
 
 
 class Softmax(RandomisedPolicy):
@@ -23,17 +26,40 @@ class Softmax(RandomisedPolicy):
         checks.positive("temperature", self.temperature)
 
     def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
+        mask = jnp.asarray(mask, bool)
+        # A NaN under the mask would reach every gradient.
+        features = jnp.where(mask[:, None] | jnp.isfinite(jnp.asarray(features)), features, 0)
         scores, mask = checked_scores(self.policy, state, features, mask)
-        return jax.nn.softmax(jnp.where(mask, scores, 0) / self.temperature, where=mask)
+        # If the best score is infinite, the arms that have it share all the probability.
+        infinite = mask & jnp.isinf(scores)
+        tied = best_arms(scores, mask) & infinite
+        mask = jnp.where(jnp.any(tied), tied | (mask & jnp.isnan(scores)), mask & ~infinite)
+        logits = jnp.where(mask & ~infinite, scores, 0)
+        logits -= lax.stop_gradient(
+            jnp.max(logits, where=mask, initial=jnp.finfo(logits.dtype).min)
+        )
+        return jax.nn.softmax(jnp.where(mask, logits, 0) / self.temperature, where=mask)
 
-    def start(self, spec: Spec) -> Any:
-        return self.policy.start(spec)
+    def start(self, spec: Spec, key: Array | None = None) -> Any:
+        return self.policy.start(spec, **wanted(self.policy, "start", key=key))
 
     def commit(self, state: Any, features: Array, choice: Choice) -> Any:
         return self.policy.commit(state, features, choice)
 
-    def learn(self, state: Any, features: Array, choice: Choice, reward: Array) -> Any:
-        return self.policy.learn(state, features, choice, reward)
+    def learn(
+        self,
+        state: Any,
+        features: Array,
+        choice: Choice,
+        reward: Array,
+        key: Array | None = None,
+        mask: Array | None = None,
+    ) -> Any:
+        extras = wanted(self.policy, "learn", key=key, mask=mask)
+        return self.policy.learn(state, features, choice, reward, **extras)
 
     def faults(self, state: Any) -> dict[str, Array]:
         return self.policy.faults(state)
+
+    def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
+        return self.policy._locked_in(state, features, mask, slack + _REACH * self.temperature)

@@ -3,8 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._policies.base import Choice, RandomisedPolicy
-from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy, importance_weighted_loss
+from jaxbandit._numerics.summation import Sum
+from jaxbandit._policies.base import RandomisedPolicy
+from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.importance import add_losses
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
 
 
 class TsallisINF(MultiArmedPolicy, RandomisedPolicy):
@@ -18,15 +21,20 @@ class TsallisINF(MultiArmedPolicy, RandomisedPolicy):
     """
 
     def probabilities(self, state: ArmState, features: Array, mask: Array) -> Array:
-        losses = state.totals.value
+        losses, mask = state.totals.value, jnp.asarray(mask, bool)
         t = (1 + jnp.sum(state.pulls.learnt)).astype(losses.dtype)
         gaps = (losses - jnp.min(jnp.where(mask, losses, jnp.inf))) * lax.rsqrt(t)
         gaps = jnp.where(mask, gaps, 0)
         weights = jnp.where(mask, (gaps + _normaliser(gaps, mask)) ** -2, 0)
         return weights / jnp.sum(weights)
 
-    def _term(self, state: ArmState, choice: Choice, reward: Array) -> Array:
-        return importance_weighted_loss(choice, reward)
+    def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
+        return super().choose(state, key, features, mask)._replace(memo=jnp.asarray(mask, bool))
+
+    def _add(
+        self, state: ArmState, choice: Choice, reward: Array, sound: Array
+    ) -> tuple[Sum, Array]:
+        return add_losses(state.totals, choice, reward, sound)
 
 
 def _normaliser(gaps: Array, mask: Array) -> Array:

@@ -1,9 +1,12 @@
 """The baseline that never learns."""
 
+from typing import Any
+
 from jax import Array
 
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Choice, Policy, choose_uniformly
+from jaxbandit._policies.base import Policy
+from jaxbandit._policies.choice import Choice, choose_uniformly
 
 
 class Uniform(Policy):
@@ -17,3 +20,8 @@ class Uniform(Policy):
 
     def learn(self, state: None, features: Array, choice: Choice, reward: Array) -> None:
         return None
+
+    def _choice_jumps(
+        self, state: None, key: Array, features: Array, mask: Array
+    ) -> tuple[str, Any]:
+        return "", ()

@@ -8,7 +8,7 @@ import xarray as xr
 
 from jaxbandit._core import checks
 from jaxbandit._reports.plots import axes_or_new, plot_regret
-from jaxbandit._reports.summary import mean_with_interval, regret_at, regret_of
+from jaxbandit._reports.summary import as_frame, mean_with_interval, regret_at, regret_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +24,7 @@ def best_point(
 
     The winner of many noisy comparisons looks better than it is. So the point is chosen on the
     first half of the runs, and its `mean`, `mean_low` and `mean_high` come from the second.
+    If a key of the grid has one of those names, its column starts with `best_`.
 
     Args:
         over: The dimensions to choose along. By default all of the grid's; any others get a row
@@ -43,7 +44,8 @@ def best_point(
     held_out = regret.isel(run=slice(half, None)).isel(chosen)
     columns = mean_with_interval("mean", held_out, confidence)
     order = [dim for dim in regret.dims if dim not in (*dims, "run")]
-    return xr.Dataset(columns).to_dataframe(order)[[*dims, *columns]]
+    point = {f"best_{dim}" if dim in columns else dim: held_out[dim] for dim in dims}
+    return as_frame(point | columns, order)
 
 
 def plot_heatmap(results: xr.Dataset, x: str, y: str, ax: "Axes | None" = None) -> "Axes":

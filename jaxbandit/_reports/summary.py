@@ -1,5 +1,7 @@
 """The regret at one round, as a table."""
 
+from collections.abc import Hashable, Mapping, Sequence
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -32,16 +34,21 @@ def summary(
     if baseline is not None and baseline not in policies:
         raise ValueError(f"baseline must be one of {policies}, got {baseline!r}")
 
+    quartiles = np.quantile(regret.values, [0.25, 0.5, 0.75], axis=regret.get_axis_num("run"))
+    cell = regret.isel(run=0, drop=True)
     columns = {
-        name: regret.quantile(level, "run", skipna=False).drop_vars("quantile")
-        for name, level in (("q25", 0.25), ("median", 0.5), ("q75", 0.75))
+        n: cell.copy(data=q) for n, q in zip(("q25", "median", "q75"), quartiles, strict=True)
     }
     columns |= mean_with_interval("mean", regret, confidence)
     if len(policies) > 1:
         reference = regret.sel(policy=policies[0] if baseline is None else baseline, drop=True)
         columns |= mean_with_interval("diff", regret - reference, confidence)
-    order = [dim for dim in regret.dims if dim != "run"]
-    return xr.Dataset(columns).to_dataframe(order)[list(columns)]
+    return as_frame(columns, cell.dims)
+
+
+def as_frame(columns: Mapping[str, xr.DataArray], dims: Sequence[Hashable]) -> pd.DataFrame:
+    """A row for each cell. Unlike in a dataset, a column may have the name of a dimension."""
+    return pd.DataFrame({name: each.transpose(*dims).to_series() for name, each in columns.items()})
 
 
 def regret_of(results: xr.Dataset) -> xr.DataArray:
@@ -49,6 +56,13 @@ def regret_of(results: xr.Dataset) -> xr.DataArray:
     if not isinstance(results, xr.Dataset) or "regret" not in results or "run" not in results.dims:
         raise TypeError("results must be a dataset from `simulate`, with a regret for each run")
     regret = results["regret"]
+    if "finished" in results.data_vars and "t" not in results["finished"].dims:
+        # Of a half-finished sweep, the runs that every cell has, so that they stay paired.
+        finished = results["finished"]
+        everywhere = finished.all([dim for dim in finished.dims if dim != "run"]).values
+        if not everywhere.any():
+            raise ValueError("no run is finished at every point; choose some with results.sel")
+        regret = regret.isel(run=everywhere)
     return regret if "policy" in regret.dims else regret.expand_dims("policy")
 
 

@@ -5,13 +5,13 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-DRAFT_SUFFIX = ".draft"
-
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` only if the writing succeeds."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{DRAFT_SUFFIX}")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {path}: its folder does not exist")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
     try:
         yield draft
         draft.replace(path)

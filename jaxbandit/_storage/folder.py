@@ -1,35 +1,48 @@
-"""The folder in which a sweep keeps its settings and its finished chunks."""
+"""The folder in which a sweep keeps its manifest and its finished chunks."""
 
 import json
 import re
+import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxbandit._engine.job import Outcome
-from jaxbandit._storage.atomic import DRAFT_SUFFIX, replacing
+from jaxbandit._storage import manifests
+from jaxbandit._storage.atomic import replacing
 
-FORMAT_VERSION = 1
 _MANIFEST = "sweep.json"
 _CHUNK = re.compile(r"job(\d+)-runs(\d+)-(\d+)\.npz")
+_LITTER = re.compile(r"\..*|Thumbs\.db|desktop\.ini|Icon\r|__MACOSX|lost\+found", re.IGNORECASE)
 
 
 class SweepFolder:
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        """Start a folder, or reopen one that was started with the same settings."""
-        self._path, manifest = path, path / _MANIFEST
-        text = json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=1)
-        path.mkdir(parents=True, exist_ok=True)
-        if manifest.exists():
-            _check_same(manifest, json.loads(text))
-        elif any(entry.suffix != DRAFT_SUFFIX for entry in path.iterdir()):
-            raise ValueError(f"{path} holds files but no {_MANIFEST}; give out= an empty folder")
-        else:
-            with replacing(manifest) as draft:
-                draft.write_text(text)
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def manifest(self) -> dict[str, Any] | None:
+        """In the current format, or None for a folder that is new or as good as empty."""
+        file = self.path / _MANIFEST
+        if not file.exists():
+            entries = self.path.iterdir() if self.path.exists() else ()
+            if not all(_LITTER.fullmatch(entry.name) for entry in entries):
+                raise ValueError(f"{self.path} holds files but no {_MANIFEST}, so it is no sweep's")
+            return None
+        try:
+            stored = json.loads(file.read_text(encoding="utf-8"))
+            if stored["format_version"] <= manifests.FORMAT_VERSION:
+                return manifests.migrated(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{file} is damaged; give out= another folder") from error
+        raise ValueError(f"{self.path} was written by a newer jaxbandit")
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with replacing(self.path / _MANIFEST) as draft:
+            draft.write_text(json.dumps(manifest), encoding="utf-8")
 
     def write(self, job: int, runs: range, outcome: Outcome) -> None:
         arrays = {
@@ -38,16 +51,14 @@ class SweepFolder:
             for name, values in named.items()
         }
         with (
-            replacing(self._path / f"job{job}-runs{runs.start}-{runs.stop}.npz") as draft,
+            replacing(self.path / f"job{job}-runs{runs.start}-{runs.stop}.npz") as draft,
             draft.open("wb") as file,
         ):
             np.savez(file, **arrays)
 
     def read(self) -> Iterator[tuple[int, range, Outcome]]:
         """Every chunk that is whole. The zip format's checksums show which are not."""
-        for path in sorted(self._path.iterdir()):
-            if not (match := _CHUNK.fullmatch(path.name)):
-                continue
+        for path, job, runs in self._chunks():
             parts: dict[str, dict[str, Any]] = {part: {} for part in Outcome._fields}
             try:
                 with path.open("rb") as file, np.load(file) as arrays:
@@ -56,29 +67,20 @@ class SweepFolder:
                         parts[part][name] = values
             except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
                 continue
-            job, first, stop = map(int, match.groups())
-            yield job, range(first, stop), Outcome(**parts)
+            yield job, runs, Outcome(**parts)
 
+    def set_aside(self, jobs: Collection[int]) -> Path:
+        """Move these jobs' chunks to a folder of their own, which `load` can read."""
+        aside = self.path / f"replaced-{time.time_ns()}"
+        aside.mkdir()
+        (aside / _MANIFEST).write_bytes((self.path / _MANIFEST).read_bytes())
+        for path, job, _ in self._chunks():
+            if job in jobs:
+                path.rename(aside / path.name)
+        return aside
 
-def _check_same(manifest: Path, settings: dict[str, Any]) -> None:
-    try:
-        stored = json.loads(manifest.read_text())
-    except ValueError as error:
-        raise ValueError(f"{manifest} is damaged; give out= another folder") from error
-    if stored.get("format_version", 0) > FORMAT_VERSION:
-        raise ValueError(f"{manifest.parent} was written by a newer jaxbandit")
-    if difference := next(_differences(stored, settings, "settings"), None):
-        raise ValueError(
-            f"{manifest.parent} holds a sweep with other settings: {difference}. "
-            "Restore them, or give out= another folder"
-        )
-
-
-def _differences(stored: Any, wanted: Any, where: str) -> Iterator[str]:
-    if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
-        stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
-    if isinstance(stored, dict) and isinstance(wanted, dict) and list(stored) == list(wanted):
-        for name in stored:
-            yield from _differences(stored[name], wanted[name], f"{where}.{name}")
-    elif json.dumps(stored) != json.dumps(wanted):
-        yield f"{where} was {stored!s:.200}, and is now {wanted!s:.200}"
+    def _chunks(self) -> Iterator[tuple[Path, int, range]]:
+        for path in sorted(self.path.iterdir()):
+            if match := _CHUNK.fullmatch(path.name):
+                job, first, stop = map(int, match.groups())
+                yield path, job, range(first, stop)

@@ -1,33 +1,36 @@
 """Saving and loading results."""
 
+import json
 import os
+import re
 from pathlib import Path
+from urllib.parse import quote
 
 import xarray as xr
 
 from jaxbandit._core import checks
 from jaxbandit._storage.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_UNFIT_NAME = re.compile(r"[/\x00]|^\.?$")  # HDF5 takes these for paths.
 
 
 def save(results: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Write results as netCDF-4. If that fails, a file that was at `path` is left as it was."""
     checks.instance("results", results, xr.Dataset, "what simulate returns")
-    path = Path(path).expanduser()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {path}: its folder does not exist")
-    with replacing(path) as draft:
-        results.assign_attrs(format_version=FORMAT_VERSION).to_netcdf(draft, engine="h5netcdf")
+    names = [name for name in (*results.dims, *results.variables) if _UNFIT_NAME.search(str(name))]
+    escaped = {name: "%" + quote(str(name), safe="") for name in names}
+    # Format 2 only adds escaped names, so a file without any stays readable as format 1.
+    attrs = (
+        {"format_version": 2, "escaped_names": json.dumps(escaped)}
+        if escaped
+        else {"format_version": 1}
+    )
+    with replacing(Path(path).expanduser()) as draft:
+        results.rename(escaped).assign_attrs(attrs).to_netcdf(draft, engine="h5netcdf")
 
 
-def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read, into memory, what `save` wrote."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        raise IsADirectoryError(
-            f"{path} is a folder. To read a sweep's, call sweep again with out="
-        )
+def read(path: Path) -> xr.Dataset:
     try:
         results = xr.load_dataset(path, engine="h5netcdf")
     except (FileNotFoundError, PermissionError):
@@ -39,4 +42,5 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
         raise ValueError(f"{path} has no format_version, so jaxbandit.save did not write it")
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} is in format {version}, which needs a newer jaxbandit")
-    return results
+    escaped = json.loads(results.attrs.pop("escaped_names", "{}"))
+    return results.rename({stored: name for name, stored in escaped.items()})

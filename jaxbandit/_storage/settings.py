@@ -1,108 +1,166 @@
-"""Describing policies and environments as plain data.
+"""Settings as plain data with named fields, and how two sets of them differ.
 
-Results carry the description, and a sweep's folder is reopened only if it is unchanged. So it
-must differ whenever the settings do, and be the same in every process when they do not.
+Every field is stored, so a default can change without changing what a file means. A field that a
+file lacks is taken to have had its default, so adding one orphans nothing.
 """
 
 import dataclasses
-import dis
 import functools
 import hashlib
 import inspect
-from collections.abc import Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+import json
+import re
+from collections.abc import Iterator, Mapping
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxbandit._core.pytrees import is_key
+from jaxbandit._core.editions import is_ours
+from jaxbandit._core.pytrees import to_numpy
 
 _LARGEST_LISTED = 64
-_LIBRARIES = "jaxbandit", "jax", "jaxlib", "numpy", "equinox", "builtins", "abc"
 
 
-def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """A summary that `json` can write. Large arrays and users' code are given by checksum."""
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        return _describe_array(value)
-    if id(value) in within:
-        return "itself"
-    inner = functools.partial(describe, within=(*within, id(value)))
-    if isinstance(value, Mapping):
-        return {str(name): inner(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    if isinstance(value, functools.partial):
-        arguments = [*value.args, *value.keywords.items()]
-        return inner([value.func, *arguments] if arguments else value.func)
-    if isinstance(value, MethodType):
-        return inner([value.__self__, value.__func__])
-    if isinstance(value, FunctionType) and _is_users(value):
-        return {"function": value.__name__, **inner(_parts_of(value))}
-    if isinstance(value, type) and _is_users(value):
-        methods = {
-            name: member
-            for name, member in inspect.getmembers(value, inspect.isfunction)
-            if _is_users(member) and (name == "__call__" or not name.startswith("__"))
-        }
-        return {"name": value.__name__, **inner(methods)}
-    if isinstance(value, FunctionType | ModuleType | type):
-        return value.__name__
-    if hasattr(value, "__wrapped__"):
-        return inner(value.__wrapped__)
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return inner({"class": type(value), **fields})
-    if hasattr(value, "__array__"):
-        return _describe_array(value)
-    if type(value).__repr__ is object.__repr__:  # That would show its address.
-        return inner({"class": type(value), **getattr(value, "__dict__", {})})
-    return repr(value)
+class Fields(dict[str, Any]):
+    """The fields of an object. `at_default` names those that were left alone."""
+
+    at_default: frozenset[str] = frozenset()
 
 
-def _describe_array(value: Any) -> Any:
-    if is_key(value):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
-        array = array.astype(str)
-    if array.size > _LARGEST_LISTED:
-        return {"shape": array.shape, "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
-    # By way of text, a float32 0.3 reads 0.3.
-    return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+class Code(dict[str, Any]):
+    """Users' code, by its name and the numbers that it plainly reads. That is not all it does."""
 
 
-def _is_users(definition: Any) -> bool:
-    return str(definition.__module__).partition(".")[0] not in _LIBRARIES
+class Describer:
+    """Gives a summary that `json` can write, and that is the same in every process."""
+
+    def __init__(self) -> None:
+        self._checksums: dict[int, tuple[Any, str]] = {}
+        self._within: list[int] = []
+
+    def __call__(self, value: Any) -> Any:
+        if value is None or type(value) in (str, bool, int, float):
+            return value
+        if id(value) in self._within:
+            return "itself"
+        self._within.append(id(value))
+        try:
+            return self._describe(value)
+        finally:
+            self._within.pop()
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return str(value)
+        if isinstance(value, Mapping):
+            return {str(name): self(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self(item) for item in value]
+        if isinstance(value, type):
+            return value.__name__ if is_ours(value) else Code(name=value.__name__)
+        if isinstance(value, functools.partial):
+            if not (value.args or value.keywords):
+                return self(_unwrapped(value.func))
+            arguments = [*value.args, *value.keywords.items()]
+            return Code(partial=self(_unwrapped(value.func)), arguments=self(arguments))
+        if isinstance(value, MethodType):
+            return Code(method=self(value.__func__), of=self(value.__self__))
+        if isinstance(value, FunctionType):
+            name = value.__name__
+            return name if is_ours(value) else Code(function=name, reads=self(_reads(value)))
+        if dataclasses.is_dataclass(value):
+            return self._fields(value)
+        if hasattr(value, "__array__"):
+            return self._array(value)
+        return Code(object=without_addresses(repr(value)), fields=self(_numbers(value)))
+
+    def _fields(self, value: Any) -> Fields:
+        fields = dataclasses.fields(value)
+        described = Fields({"class": self(type(value))})
+        described.update((field.name, self(getattr(value, field.name))) for field in fields)
+        described.at_default = frozenset(
+            field.name for field in fields if self._is_default(field, described[field.name])
+        )
+        return described
+
+    def _is_default(self, field: dataclasses.Field[Any], described: Any) -> bool:
+        default, factory = field.default, field.default_factory
+        if default is dataclasses.MISSING:
+            return factory is not dataclasses.MISSING and self(factory()) == described
+        # As it is described once it has the working dtype.
+        rounded = np.float32(default) if type(default) is float else default
+        return described in (self(default), self(rounded))
+
+    def _array(self, value: Any) -> Any:
+        array = to_numpy(value)
+        if array.dtype.kind not in "biuf":
+            array = array.astype(str)
+        if array.size <= _LARGEST_LISTED:
+            # By way of text, a float32 0.3 reads 0.3.
+            return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+        if id(value) not in self._checksums:  # The points of a sweep share their large arrays.
+            self._checksums[id(value)] = value, hashlib.sha256(array.tobytes()).hexdigest()
+        return {"shape": list(array.shape), "sha256": self._checksums[id(value)][1]}
 
 
-def _parts_of(fn: FunctionType) -> dict[str, Any]:
-    """A function's code, and the values that it takes from outside."""
-    codes = _nested_code(fn.__code__)
-    text = repr([(c.co_code, c.co_names, [_constant(x) for x in c.co_consts]) for c in codes])
-    loads = [
-        op for code in codes for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"
-    ]
-    names = sorted({op.argval for op in loads} & set(fn.__globals__))
-    # A library's function is told apart by its closure; its globals would drag in the library.
-    installed = "site-packages" in fn.__code__.co_filename
-    return {
-        "code": hashlib.sha256(text.encode()).hexdigest()[:16],
-        "defaults": [fn.__defaults__, fn.__kwdefaults__],
-        "closure": inspect.getclosurevars(fn).nonlocals,
-        "globals": {} if installed else {name: fn.__globals__[name] for name in names},
-    }
+def describe(value: Any) -> Any:
+    return Describer()(value)
 
 
-def _nested_code(code: CodeType) -> list[CodeType]:
-    inner = [_nested_code(const) for const in code.co_consts if isinstance(const, CodeType)]
-    return [code, *(code for codes in inner for code in codes)]
+def without_addresses(text: str) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
-def _constant(value: Any) -> Any:
-    if isinstance(value, frozenset):
-        return sorted(map(repr, value))
-    return None if isinstance(value, CodeType) else value
+def differences(stored: Any, wanted: Any, where: str, code: bool) -> Iterator[str]:
+    """In words. Unless `code`, users' code is passed over, for its behaviour to decide."""
+    if isinstance(wanted, Code) and not code:
+        return
+    if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
+        stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
+    if not (isinstance(stored, dict) and isinstance(wanted, dict)):
+        if stored != wanted and json.dumps(stored) != json.dumps(wanted):  # NaN is NaN.
+            yield f"{where} was {_short(stored)}, and is now {_short(wanted)}"
+        return
+    for name in wanted | stored:
+        inner = f"{where}.{name}".lstrip(".")
+        if name in stored and name in wanted:
+            yield from differences(stored[name], wanted[name], inner, code)
+        elif name in stored:
+            yield f"{inner} was {_short(stored[name])}, and is now gone"
+        elif name not in getattr(wanted, "at_default", ()):
+            yield f"{inner} was not set, and is now {_short(wanted[name])}"
+
+
+def _short(value: Any) -> str:
+    return f"{value!s:.200}"
+
+
+def _unwrapped(fn: Any) -> Any:
+    """`Partial` hides a `functools.partial` in a wrapper, and `jit` a function."""
+    hidden = getattr(fn, "fun", None)
+    return hidden if isinstance(hidden, functools.partial) else inspect.unwrap(fn)
+
+
+def _reads(fn: FunctionType) -> dict[str, Any]:
+    """The numbers in its defaults, its closure, its globals and the modules that it names."""
+    if "site-packages" in fn.__code__.co_filename:
+        found = dict(inspect.getclosurevars(fn).nonlocals)
+    else:
+        outside = inspect.getclosurevars(fn)
+        found = {**outside.globals, **outside.nonlocals}
+    for name, module in list(found.items()):
+        if isinstance(module, ModuleType):
+            used = set(fn.__code__.co_names) & set(vars(module))
+            found |= {f"{name}.{each}": vars(module)[each] for each in sorted(used)}
+    found |= {f"default {i}": value for i, value in enumerate(fn.__defaults__ or ())}
+    return {name: value for name, value in found.items() if _is_number(value)}
+
+
+def _numbers(value: Any) -> dict[str, Any]:
+    return {name: each for name, each in getattr(value, "__dict__", {}).items() if _is_number(each)}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number | np.ndarray | jax.Array)

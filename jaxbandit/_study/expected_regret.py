@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import cast_floats
+from jaxbandit._engine.behaviour import with_edition
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.rollout import rollout
 from jaxbandit._policies.base import Policy
@@ -27,19 +28,17 @@ def expected_regret(
     Raises:
         ValueError: When differentiated in a way that would be silently wrong, with the remedy.
     """
-    game = Game.of(policy, env, horizon, feedback_every, record=())
+    Game.of(policy, env, horizon, feedback_every, record=())  # It checks them.
     checks.integer("runs", runs, minimum=1)
-    return _expected_regret(cast_floats(game), key, int(runs))
+    guarded = Game.of(GuardedPolicy(policy), ScoredEnv(env), horizon, feedback_every, _RECORD)
+    return _expected_regret(with_edition(cast_floats(guarded)), key, int(runs))
 
 
 @jax.jit(static_argnames="runs")
 def _expected_regret(game: Game, key: Array, runs: int) -> Array:
-    policy, env = GuardedPolicy(game.policy), ScoredEnv(game.env)
-    record = "log_prob", {"log_likelihood": _log_likelihood}
-
     def play(run: Array) -> Any:
         run_key = jax.random.fold_in(key, run)
-        return rollout(policy, env, run_key, game.horizon, game.feedback_every, record)
+        return rollout(game.policy, game.env, run_key, game.horizon, game.feedback_every, _RECORD)
 
     played = jax.vmap(play)(jnp.arange(runs))
     final = played.regret[:, -1]
@@ -56,6 +55,9 @@ def _expected_regret(game: Game, key: Array, runs: int) -> Array:
 
 def _log_likelihood(policy_state: Any, env_state: tuple[Any, Array]) -> Array:
     return env_state[1]
+
+
+_RECORD: Any = "log_prob", {"log_likelihood": _log_likelihood}
 
 
 def _score(log_probs: Array, regret_to_go: Array) -> Array:

@@ -13,28 +13,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxbandit._core.pytrees import captured
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Choice, IndexPolicy, Policy, RandomisedPolicy
-from jaxbandit._policies.fitted import SquareCB
-from jaxbandit._policies.risk_aware import RiskAwarePolicy
-from jaxbandit._policies.softmax import Softmax
-from jaxbandit._policies.uniform import Uniform
+from jaxbandit._policies.base import Policy, estimates_in, wanted
+from jaxbandit._policies.choice import Choice
 from jaxbandit.envs import Env, Round
 
-_ARGMAX = (
-    "{name} plays an argmax, whose choices have no gradient. Wrap it in "
-    "Softmax(policy, temperature)"
-)
-_OPAQUE = (
-    "{name} does not give continuous probabilities of its choices. Use a policy that does, "
-    "such as Softmax(policy, temperature)"
-)
 _CURVATURE = (
     "the curvature of this loss may jump where a residual changes sign, and the local bonus and "
     "lazy refits jump with it. That leaves only parameters that do not move the estimate, such "
     'as sigma, delta and the temperature. For the others use bonus="global", without '
-    "refit_growth. If your own loss has a continuous curvature, set its smooth_curvature to True"
+    'refit_growth, or an estimator other than Lazy with metric="global". '
+    "If your own loss has a continuous curvature, set its smooth_curvature to True"
 )
 _REWARD_LAW = (
     "the draws of {name} may jump with this parameter, as those of a discrete law do. Use a law "
@@ -46,31 +35,30 @@ _REWARD_LAW = (
 class GuardedPolicy(Policy):
     inner: Policy
 
-    def start(self, spec: Spec) -> Any:
-        return self.inner.start(spec)
+    def start(self, spec: Spec, key: Array | None = None) -> Any:
+        return self.inner.start(spec, **wanted(self.inner, "start", key=key))
 
     def choose(self, state: Any, key: Array, features: Array, mask: Array) -> Choice:
-        inner, name = self.inner, type(self.inner).__name__
-        if isinstance(inner, IndexPolicy):
-            refuse(_ARGMAX.format(name=name), inner.scores(state, features))
-        # SquareCB's probabilities jump when another arm becomes the best.
-        elif isinstance(inner, SquareCB) or not isinstance(inner, RandomisedPolicy | Uniform):
-            used = captured(lambda: inner.choose(state, key, features, mask))
-            refuse(_OPAQUE.format(name=name), used)
-        return inner.choose(state, key, features, mask)
+        reason, values = self.inner._choice_jumps(state, key, features, mask)
+        refuse(f"{type(self.inner).__name__} {reason}", values)
+        return self.inner.choose(state, key, features, mask)
 
     def commit(self, state: Any, features: Array, choice: Choice) -> Any:
         return self.inner.commit(state, features, choice)
 
-    def learn(self, state: Any, features: Array, choice: Choice, reward: Array) -> Any:
-        state = self.inner.learn(state, features, choice, reward)
-        learner = self.inner.policy if isinstance(self.inner, Softmax) else self.inner
-        if (
-            isinstance(learner, RiskAwarePolicy)
-            and learner._plays_by_curvature
-            and not learner.loss.smooth_curvature
-        ):
-            refuse(_CURVATURE, (state.theta, features, reward))
+    def learn(
+        self,
+        state: Any,
+        features: Array,
+        choice: Choice,
+        reward: Array,
+        key: Array | None = None,
+        mask: Array | None = None,
+    ) -> Any:
+        extras = wanted(self.inner, "learn", key=key, mask=mask)
+        state = self.inner.learn(state, features, choice, reward, **extras)
+        if any(estimator._jumps() for estimator in self.inner._estimators()):
+            refuse(_CURVATURE, ([each.theta for each in estimates_in(state)], features, reward))
         return state
 
     def faults(self, state: Any) -> dict[str, Array]:

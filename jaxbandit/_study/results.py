@@ -1,9 +1,9 @@
 """Gathering the outcomes of chunks into one labelled dataset."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 import jax
@@ -11,25 +11,33 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit._core.pytrees import float_dtype
+from jaxbandit._engine.context import default_devices
 from jaxbandit._engine.job import Job, Outcome
-from jaxbandit._engine.strategy import default_devices, free_memory, size_in_bytes
+from jaxbandit._engine.strategy import free_memory, size_in_bytes
 from jaxbandit._version import __version__
 
 
 class Results:
-    """Arrays to be filled in, for jobs that are listed in the row-major order of `axes`."""
+    """Arrays to be filled in, with a row for each job in the row-major order of `axes`.
 
-    def __init__(self, jobs: list[Job], axes: Mapping[str, np.ndarray], runs: int) -> None:
-        shapes, rows = _common_shapes(jobs), (len(jobs), runs)
-        if clashes := set(axes) & set(shapes):
-            raise ValueError(f"{sorted(clashes)} cannot name both a record and a key of the grid")
-        needed, free = len(jobs) * runs * size_in_bytes(shapes), free_memory()
+    `records` has, for some or all of the jobs, the shapes of what one run keeps.
+    """
+
+    def __init__(
+        self, records: list[dict[str, Any]], axes: Mapping[str, np.ndarray], runs: int
+    ) -> None:
+        shapes, rows = _common_shapes(records), (math.prod(map(len, axes.values())), runs)
+        names = [*axes, *shapes]
+        names += [dim for name, like in shapes.items() for dim in _own_dims(name, like.ndim - 1)]
+        if clashes := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"{clashes} can name only one of a record, its axes and a grid's key")
+        needed, free = math.prod(rows) * size_in_bytes(shapes), free_memory()
         if needed > free:
             raise MemoryError(
                 f"the results need {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
                 "Keep fewer rounds with every=, record less, or ask for fewer runs"
             )
-        self.jobs, self.missing, self._axes = jobs, np.ones(rows, bool), axes
+        self.missing, self.axes = np.ones(rows, bool), axes
         self._records = {
             name: np.empty(rows + like.shape, like.dtype) for name, like in shapes.items()
         }
@@ -37,80 +45,107 @@ class Results:
 
     def add(self, job: int, runs: range, outcome: Outcome) -> None:
         rows = job, slice(runs.start, runs.stop)
-        for name, values in outcome.records.items():
-            target = self._records[name][rows]
-            if target.shape != values.shape:
+        for name, values in self._records.items():
+            target, given = values[rows], outcome.records.get(name)
+            if given is None or target.shape != given.shape:
                 target.fill(np.nan)
-            target[tuple(map(slice, values.shape))] = values
-        for kind, counts in outcome.faults.items():
-            self._faults[kind][rows] = counts
+            if given is not None:
+                target[tuple(map(slice, given.shape))] = given
+        for kind in {*self._faults, *outcome.faults}:
+            self._faults[kind][rows] = outcome.faults.get(kind, 0)
         self.missing[rows] = False
 
-    def fault_counts(self) -> dict[tuple[str, str], int]:
-        policies = self._axes["policy"]
+    def agrees(self, job: int, runs: range, outcome: Outcome, tolerance: float) -> bool:
+        """Whether an outcome is the one that is held, to within a relative tolerance."""
+        rows = job, slice(runs.start, runs.stop)
+        for name, given in outcome.records.items():
+            held = self._records[name][rows][tuple(map(slice, given.shape))]
+            scale = tolerance if given.dtype.kind == "f" else 0
+            if not np.allclose(held, given, scale, scale, equal_nan=True):
+                return False
+        held_faults = sum(counts[rows] for counts in self._faults.values())
+        return np.array_equal(held_faults > 0, sum(outcome.faults.values()) > 0)
+
+    def fault_counts(self, runs: int | None = None) -> dict[tuple[str, str], int]:
+        policies = self.axes["policy"]
         return {
-            (policy, kind): int(counts.reshape(len(policies), -1)[index].sum())
+            (policy, kind): int(counts[:, :runs].reshape(len(policies), -1)[index].sum())
             for index, policy in enumerate(policies)
-            for kind, counts in self._faults.items()
+            for kind, counts in sorted(self._faults.items())
         }
 
-    def dataset(self, seed: int, **described: Any) -> xr.Dataset:
-        sizes, runs = [len(labels) for labels in self._axes.values()], self.missing.shape[1]
+    def dataset(self, attrs: dict[str, Any], comparator: str) -> xr.Dataset:
+        """Of the first `attrs["runs"]` runs. If some are missing, they are NaN."""
+        sizes, runs = [len(labels) for labels in self.axes.values()], attrs["runs"]
+        missing = self.missing[:, :runs]
+        arrays = {"regret": self._records["regret"], **self._records}
+        arrays = {name: _blanked(values[:, :runs], missing) for name, values in arrays.items()}
+        arrays["faults"] = sum(self._faults.values(), np.zeros(self.missing.shape, int))[:, :runs]
+        if missing.any():
+            arrays["finished" + "_" * ("finished" in {*arrays, *self.axes})] = ~missing
 
         def variable(name: str, values: Any) -> tuple[list[str], np.ndarray]:
-            inner = ["run", "t", *(f"{name}_axis{i}" for i in range(values.ndim - 3))]
-            return [*self._axes, *inner[: values.ndim - 1]], values.reshape(
-                *sizes, *values.shape[1:]
-            )
+            inner = ["run", "t", *_own_dims(name, values.ndim - 3)][: values.ndim - 1]
+            return [*self.axes, *inner], values.reshape(*sizes, *values.shape[1:])
 
-        faults = sum(self._faults.values())
-        arrays = {"regret": self._records["regret"], **self._records, "faults": faults}
-        job = self.jobs[0]
+        # Every n-th round and the last, counting from 1.
+        kept = np.arange(1, arrays["regret"].shape[2] + 1) * attrs["every"]
         dataset = xr.Dataset(
             {name: variable(name, values) for name, values in arrays.items()},
-            coords={**self._axes, "run": np.arange(runs), "t": job.kept_rounds()},
-            attrs={
-                "horizon": job.game.horizon,
-                "runs": runs,
-                "seed": (int(seed) + 2**63) % 2**64 - 2**63,  # Seeds count modulo 2⁶⁴.
-                "every": job.every,
-                "feedback_every": job.game.feedback_every,
-                **{name: json.dumps(value) for name, value in described.items()},
-                "dtype": float_dtype().name,
-                "backend": default_devices()[0].platform,
-                "jaxbandit_version": __version__,
-                "jax_version": jax.__version__,
-            },
+            coords={**self.axes, "run": np.arange(runs), "t": np.minimum(kept, attrs["horizon"])},
+            attrs=attrs,
         )
-        comparators = dict.fromkeys(job.game.env.comparator_name for job in self.jobs)
-        dataset["regret"].attrs["description"] = f"cumulative, against {' or '.join(comparators)}"
+        dataset["regret"].attrs["description"] = f"cumulative, against {comparator}"
         return dataset
 
 
-def as_labels(name: str, values: Iterable[Any]) -> np.ndarray:
-    """Coordinates that netCDF can store: numbers if all the values are, and otherwise text."""
-    values = list(values)
-    if not all(isinstance(value, Real | np.bool_) for value in values):
-        values = [getattr(value, "__name__", str(value)) for value in values]
-    labels = np.array(values)
-    if len(labels) == 0 or len(np.unique(labels)) < len(labels):
-        raise ValueError(
-            f"{name} needs one or more values with distinct labels, got {values}. "
-            "To choose the labels, give a dict from labels to values"
-        )
-    return labels
+def attributes(
+    horizon: int, runs: int, seed: int, every: int, feedback_every: int, **described: Any
+) -> dict[str, Any]:
+    return {
+        "horizon": horizon,
+        "runs": int(runs),
+        "seed": (int(seed) + 2**63) % 2**64 - 2**63,  # What netCDF can hold.
+        "every": every,
+        "feedback_every": feedback_every,
+        **{name: json.dumps(value) for name, value in described.items()},
+    }
 
 
-def _common_shapes(jobs: list[Job]) -> dict[str, jax.ShapeDtypeStruct]:
-    """A record that is smaller in some jobs, as θ is with a smaller d, gets padded with NaN."""
-    records = [job.shapes(lockstep=False)[1].records for job in jobs]
+def provenance() -> dict[str, str]:
+    return {
+        "dtype": float_dtype().name,
+        "backend": default_devices()[0].platform,
+        "jaxbandit_version": __version__,
+        "jax_version": jax.__version__,
+    }
+
+
+def comparator_of(jobs: Iterable[Job]) -> str:
+    return " or ".join(dict.fromkeys(job.game.env.comparator_name for job in jobs))
+
+
+def _own_dims(name: str, count: int) -> list[str]:
+    return [f"{name}_axis{i}" for i in range(count)]
+
+
+def _blanked(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    if missing.any():
+        values = values.astype(np.result_type(values, np.float32))
+        values[missing] = np.nan
+    return values
+
+
+def _common_shapes(records: list[dict[str, Any]]) -> dict[str, jax.ShapeDtypeStruct]:
+    """A record that some jobs lack, or have in a smaller size, gets padded with NaN."""
     common = {}
-    for name in records[0]:
-        shapes = {record[name].shape for record in records}
+    for name in dict.fromkeys(name for record in records for name in record):
+        given = [record[name] for record in records if name in record]
+        shapes = {like.shape for like in given}
         if len(set(map(len, shapes))) > 1:
             found = " and ".join(str(shape[1:]) for shape in sorted(shapes))
             raise ValueError(f"the record {name!r} must keep its number of axes, got {found}")
-        dtypes = {record[name].dtype for record in records}
-        dtype = np.result_type(*dtypes, *([np.float32] if len(shapes) > 1 else []))
+        padded = len(shapes) > 1 or len(given) < len(records)
+        dtype = np.result_type(*{like.dtype for like in given}, *([np.float32] if padded else []))
         common[name] = jax.ShapeDtypeStruct(tuple(np.max(list(shapes), axis=0).tolist()), dtype)
     return common

@@ -1,19 +1,17 @@
 """Many runs of several policies."""
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 
 import xarray as xr
 
 from jaxbandit._core import checks, faults
-from jaxbandit._core.progress import progress_bar
-from jaxbandit._engine.chunks import plan_chunks, play_chunks
-from jaxbandit._engine.game import Game, Record
-from jaxbandit._engine.job import Job, Outcome
+from jaxbandit._engine.records import Record
 from jaxbandit._policies.base import Policy
 from jaxbandit._storage.settings import describe
-from jaxbandit._study.results import Results, as_labels
+from jaxbandit._study.jobs import JobMaker, playing, record_shapes
+from jaxbandit._study.labels import as_labels
+from jaxbandit._study.results import Results, attributes, comparator_of, provenance
 from jaxbandit.envs import Env
 
 
@@ -36,10 +34,12 @@ def simulate(
 
     Args:
         policies: One policy, or a dict from names to policies.
-        seed: Any integer.
+        seed: Any integer. Run i has the key `jax.random.fold_in(jax.random.key(seed), i)`.
         record: What to keep besides the regret: names among "action", "reward", "log_prob" and
             "features" (of the played action), a dict of functions
-            `(policy_state, env_state) -> array`, or a tuple of both.
+            `(policy_state, env_state) -> array`, or a tuple of both. A function is NaN for the
+            policies whose state lacks what it reads. In its place, a dict from the names of
+            policies to functions chooses them yourself.
         every: Keep each n-th round and the last.
         feedback_every: This many choices are made before any of their rewards is learnt.
         progress: Show a progress bar. By default, only in terminals and notebooks.
@@ -52,48 +52,17 @@ def simulate(
     Raises:
         MemoryError: Before anything is played, if the job cannot fit.
     """
-    named = name_policies(policies)
-    check_counts(runs, every, seed)
-    jobs = [
-        Job.of(Game.of(policy, env, horizon, feedback_every, record), seed, every)
-        for policy in named.values()
-    ]
-    results = Results(jobs, {"policy": as_labels("policies", named)}, runs)
-    described = describe({"policies": named, "env": env})
-    play_missing(results, progress, executor)
-    faults.warn(results.fault_counts())
-    return results.dataset(seed, **described)
-
-
-def check_counts(runs: int, every: int, seed: int) -> None:
     checks.integer("runs", runs, minimum=1)
-    checks.integer("every", every, minimum=1)
-    checks.integer("seed", seed)
+    named = JobMaker(horizon, seed, record, every, feedback_every).jobs(policies, env)
+    jobs = list(named.values())
+    results = Results(record_shapes(jobs), {"policy": as_labels("policies", named)}, runs)
+    with playing(jobs, results.missing, progress, executor) as outcomes:
+        for outcome in outcomes:
+            results.add(*outcome)
+    faults.warn(results.fault_counts())
 
-
-def name_policies(policies: Policy | Mapping[str, Policy]) -> dict[str, Policy]:
-    if isinstance(policies, Policy):
-        return {type(policies).__name__: policies}
-    if not isinstance(policies, Mapping) or not policies:
-        raise TypeError(
-            f"policies must be a policy, such as LinUCB(), or a dict of them, got {policies!r}"
-        )
-    return dict(policies)
-
-
-def play_missing(
-    results: Results,
-    progress: bool | None,
-    executor: Executor | None,
-    on_finish: Callable[[int, range, Outcome], None] | None = None,
-) -> None:
-    chunks = plan_chunks(results.jobs, results.missing)
-    with (
-        progress_bar(int(results.missing.sum()), "run", progress) as bar,
-        contextlib.closing(play_chunks(results.jobs, chunks, executor)) as outcomes,
-    ):
-        for chunk, outcome in outcomes:
-            if on_finish:
-                on_finish(chunk.job, chunk.runs, outcome)
-            results.add(chunk.job, chunk.runs, outcome)
-            bar.update(len(chunk.runs))
+    game = jobs[0].game
+    given = policies if isinstance(policies, Mapping) else dict.fromkeys(named, policies)
+    described = describe({"policies": given, "env": env})
+    attrs = attributes(game.horizon, runs, seed, jobs[0].every, game.feedback_every, **described)
+    return results.dataset(attrs | provenance(), comparator_of(jobs))

@@ -5,25 +5,26 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
-from jax.tree_util import Partial
 
-from jaxbandit._core import faults
-from jaxbandit._core.pytrees import float_dtype
-from jaxbandit._engine.game import Game, Record
+from jaxbandit._core import checks, faults
 from jaxbandit._engine.job import Job
+from jaxbandit._engine.records import Record
 from jaxbandit._storage.folder import SweepFolder
-from jaxbandit._storage.settings import describe
-from jaxbandit._study.results import Results, as_labels
-from jaxbandit._study.simulate import check_counts, name_policies, play_missing
+from jaxbandit._storage.settings import Describer
+from jaxbandit._study import resume
+from jaxbandit._study.jobs import JobMaker, playing, record_shapes
+from jaxbandit._study.labels import as_labels
+from jaxbandit._study.results import Results, attributes, comparator_of, provenance
 from jaxbandit.envs import Env
 
 _RESERVED = "policy", "run", "t", "regret", "faults"
+_SETTINGS = "policy", "env", "probes", "names", "horizon", "feedback_every"
 
 
 def sweep(
@@ -48,86 +49,94 @@ def sweep(
     Args:
         build: `build(**point)` returns `(policies, env)`, with the same names at every point.
         grid: For each argument of `build`, a list of values, or a dict from labels to values.
-        out: A folder for the finished chunks. A rerun plays only what is missing there, and a
-            rerun with other settings is refused.
+        out: A folder for the finished chunks. A rerun plays only what is missing there, and may
+            ask for more runs, more values in the grid or more policies. One with other settings,
+            or with code that gives other results, is refused.
 
     Returns:
         A dataset over (policy, *grid, run, t).
     """
-    check_counts(runs, every, seed)
+    checks.integer("runs", runs, minimum=1)
     labels, values = _parse_grid(grid)
-    by_policy: dict[Any, list[Job]] = {}
-    functions: dict[Any, Partial] = {}
-    for coordinates in itertools.product(*values):
-        point = dict(zip(grid, coordinates, strict=True))
-        try:
-            policies, env = _built(build(**point), list(by_policy))
-            for name, policy in policies.items():
-                job = Job.of(Game.of(policy, env, horizon, feedback_every, record), seed, every)
-                job = _share_functions(job, functions)
-                job.shapes(lockstep=False)
-                by_policy.setdefault(name, []).append(job)
-        except Exception as error:
-            error.add_note(f"At the grid point {point}.")
-            raise
-
+    by_policy = _build_all(build, values, JobMaker(horizon, seed, record, every, feedback_every))
     jobs = list(itertools.chain(*by_policy.values()))
     axes = {"policy": as_labels("policy", by_policy), **labels}
-    results = Results(jobs, axes, runs)
-    described = describe({"axes": axes, "games": [job.game for job in jobs]})
-    on_finish = None
+    describe, comparator, shapes = Describer(), comparator_of(jobs), record_shapes(jobs)
+    games = [describe({name: getattr(job.game, name) for name in _SETTINGS}) for job in jobs]
+    games = [{"class": "Game", **game} for game in games]
+    results, store = Results(shapes, axes, runs), None
+
     if out is not None:
-        settings = {"runs": int(runs), "seed": int(seed), "every": jobs[0].every}
-        folder = SweepFolder(
-            Path(out).expanduser(), {**settings, "dtype": float_dtype().name, **described}
+        folder, attrs = (
+            SweepFolder(Path(out).expanduser()),
+            provenance() | {"comparator": comparator},
         )
-        for finished in folder.read():
-            results.add(*finished)
-        on_finish = folder.write
-    play_missing(results, progress, executor, on_finish)
-    faults.warn(results.fault_counts())
-    return results.dataset(seed, **described)
+        manifest = resume.new_manifest(
+            jobs, games, axes, seed=int(seed), runs=int(runs), attrs=attrs
+        )
+        if stored := folder.manifest():
+            matched = resume.match_jobs(folder, stored, manifest, axes)
+            results = Results(shapes, axes, manifest["runs"])
+            resume.take_up(folder, matched, manifest, jobs, results, progress, executor)
+        if manifest != stored:
+            folder.write_manifest(manifest)
+        store = folder, [job["id"] for job in manifest["jobs"]]
+
+    wanted = results.missing & (np.arange(results.missing.shape[1]) < runs)
+    with playing(jobs, wanted, progress, executor) as outcomes:
+        for index, played, outcome in outcomes:
+            if store:
+                store[0].write(store[1][index], played, outcome)
+            results.add(index, played, outcome)
+    faults.warn(results.fault_counts(runs))
+    sizes = jobs[0].game.horizon, runs, seed, jobs[0].every, jobs[0].game.feedback_every
+    attrs = attributes(*sizes, axes=describe(axes), games=games)
+    return results.dataset(attrs | provenance(), comparator)
 
 
-def _parse_grid(grid: Mapping[str, Iterable[Any]]) -> tuple[dict[str, np.ndarray], list[list[Any]]]:
+def _parse_grid(grid: Mapping[str, Iterable[Any]]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if not isinstance(grid, Mapping):
         raise TypeError(f"grid must be a dict from names to lists of values, got {grid!r}")
-    labels, values = {}, []
+    labels, values = {}, {}
     for name, axis in grid.items():
+        checks.instance("a key of the grid", name, str, "'sigma'")
         if name in _RESERVED:
             raise ValueError(f"{name!r} cannot be a key of the grid, since results use that name")
         if isinstance(axis, str) or not np.iterable(axis):
             raise TypeError(f"grid[{name!r}] must be a list of values, got {axis!r}")
-        if isinstance(axis, np.ndarray | jax.Array):
-            axis = axis.tolist()
-        values.append(list(axis.values() if isinstance(axis, Mapping) else axis))
-        labels[name] = as_labels(
-            f"grid[{name!r}]", axis if isinstance(axis, Mapping) else values[-1]
-        )
+        if isinstance(axis, Mapping):
+            names, values[name] = list(axis), list(axis.values())
+        elif isinstance(axis, np.ndarray | jax.Array | pd.Series | pd.Index):
+            values[name] = axis.tolist()
+            names = (
+                list(np.asarray(axis))
+                if axis.ndim == 1 and axis.dtype == np.float32
+                else values[name]
+            )
+        else:
+            names = values[name] = list(axis)
+        labels[name] = as_labels(f"grid[{name!r}]", names)
     return labels, values
 
 
-def _built(built: Any, names: list[Any]) -> tuple[dict[str, Any], Env]:
-    if not isinstance(built, tuple | list) or len(built) != 2:
-        raise TypeError(f"build must return (policies, env), got {type(built).__name__}")
-    policies = name_policies(built[0])
-    if names and set(policies) != set(names):
-        raise ValueError(
-            f"build must return a dict with the same names at every point, got {names} and "
-            f"{list(policies)}"
-        )
-    return policies, built[1]
-
-
-def _share_functions(job: Job, seen: dict[Any, Partial]) -> Job:
-    """A lambda inside `build` is a new object at every point, which would compile anew."""
-
-    def share(node: Any) -> Any:
-        fn = getattr(node, "func", None)
-        if not isinstance(fn, FunctionType) or node.args or node.keywords:
-            return node
-        if fn.__closure__ or fn.__defaults__ or fn.__kwdefaults__:
-            return node
-        return seen.setdefault((fn.__code__, id(fn.__globals__)), node)
-
-    return jax.tree.map(share, job, is_leaf=lambda node: isinstance(node, Partial))
+def _build_all(build: Any, values: dict[str, list[Any]], maker: JobMaker) -> dict[Any, list[Job]]:
+    by_policy: dict[Any, list[Job]] = {}
+    for coordinates in itertools.product(*values.values()):
+        point = dict(zip(values, coordinates, strict=True))
+        try:
+            built = build(**point)
+            if not isinstance(built, tuple | list) or len(built) != 2:
+                raise TypeError(f"build must return (policies, env), got {type(built).__name__}")
+            jobs = maker.jobs(*built)
+            if by_policy and set(jobs) != set(by_policy):
+                raise ValueError(
+                    "build must return a dict with the same names at every point, got "
+                    f"{list(by_policy)} and {list(jobs)}"
+                )
+        except Exception as error:
+            error.add_note(f"At the grid point {point}.")
+            raise
+        for name, job in jobs.items():
+            by_policy.setdefault(name, []).append(job)
+    maker.check_code_is_unchanged()
+    return by_policy

@@ -33,7 +33,7 @@ class Round(NamedTuple):
         cls, features: Array, values: Array, mask: Array | None = None, context: Any = None
     ) -> "Round":
         """A round whose comparator is its best available arm."""
-        mask = jnp.ones(len(values), bool) if mask is None else mask
+        mask = jnp.ones(len(values), bool) if mask is None else jnp.asarray(mask, bool)
         return cls(features, mask, values, jnp.max(jnp.where(mask, values, -jnp.inf)), context)
 
 

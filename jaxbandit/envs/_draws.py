@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._core.editions import has_users_code
+
 
 def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
     if not shape:
@@ -36,7 +38,11 @@ def given_or_drawn(value: Any, key: Array) -> Array:
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
-    return _draw_once.eval_shape(value).shape if callable(value) else jnp.shape(value)
+    if not callable(value):
+        return jnp.shape(value)
+    if has_users_code(value):  # It may have been edited since it was last traced.
+        return jax.eval_shape(lambda: given_or_drawn(value, jax.random.key(0))).shape
+    return _draw_once.eval_shape(value).shape
 
 
 @jax.jit  # So that the points of a sweep share one trace.

@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.stats import norm
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
-from jaxbandit.losses import Entropic, Expectile, Loss, Mean, check_loss, sees_only_residuals
+from jaxbandit.losses import Loss, check_loss
 
 
 class Noise(eqx.Module):
@@ -55,7 +54,7 @@ class GaussianNoise(Noise):
         scale = _for_played(self.scale, action, arm)
         if not callable(self.scale):
             shift = _for_played(constants, action, arm)
-        elif type(self.loss) is Expectile:
+        elif self.loss._traits().scales:
             shift = constants * scale
         else:
             shift = _gaussian_risk(self.loss, scale)
@@ -137,22 +136,10 @@ def _for_played(value: Any, action: Array, arm: Array) -> Array:
 def _gaussian_risk(loss: Loss, scale: Any) -> Array:
     """The risk of N(0, scale²), elementwise."""
     scale = jnp.asarray(scale, float)
-    if type(loss) is Mean:
-        return jnp.zeros_like(scale)
-    if type(loss) is Entropic:
-        return loss.gamma * scale**2 / 2
-    if type(loss) is Expectile:
-        return scale * _standard_expectile(loss.p)
+    if formula := loss._traits().gaussian_risk:
+        return formula(scale)
     nodes = np.linspace(-10, 10, 1001)
     return jnp.vectorize(lambda scale: risk(loss, scale * nodes, np.exp(-(nodes**2) / 2)))(scale)
-
-
-def _standard_expectile(p: Real) -> Array:
-    def reweight(_: Array, e: Array) -> Array:
-        # The mean of N(0, 1) with weight p above e and 1 − p below: a Newton step.
-        return (2 * p - 1) * norm.pdf(e) / (p * norm.cdf(-e) + (1 - p) * norm.cdf(e))
-
-    return lax.fori_loop(0, 25, reweight, jnp.zeros(()))
 
 
 def _check_scale(scale: Any) -> None:
@@ -169,7 +156,7 @@ def _check_arms(name: str, value: Any, arms: int) -> None:
 
 
 def _check_follows_shifts(loss: Loss) -> None:
-    if sees_only_residuals(loss):
+    if loss._traits().residual_only:
         return
     samples = np.array([0.2, 0.5, 1.5])
     gain = risk(loss, samples + 1) - risk(loss, samples)

@@ -21,7 +21,8 @@ class Scripted(Env):
         features: Of shape (T, K, d).
         rewards: What each arm would pay, of shape (T, K).
         values: The true risk values, of shape (T, K). By default, the rewards.
-        mask: Which arms are available, of shape (T, K). By default, all.
+        mask: Which arms are available, of shape (T, K). By default, all. What is masked does
+            not matter, and may be NaN.
         comparator: With "round", regret is against each round's best available value. With
             "fixed", regret at t is against the arm with the best total up to t, among those that
             are available throughout the tape.
@@ -50,10 +51,14 @@ class Scripted(Env):
 
     def __check_init__(self) -> None:
         checks.one_of("comparator", self.comparator, ("round", "fixed"))
-        checks.array("features", self.features, T=None, K=None, d=None)
+        checks.shape("features", self.features, T=None, K=None, d=None)
         horizon, arms, _ = self.features.shape
         for name in ("rewards", "values", "mask"):
-            checks.array(name, getattr(self, name), T=horizon, K=arms)
+            checks.shape(name, getattr(self, name), T=horizon, K=arms)
+        if not checks.is_traced(self):
+            checks.finite("features", np.where(self.mask[..., None], self.features, 0))
+            checks.finite("rewards", np.where(self.mask, self.rewards, 0))
+            checks.finite("values", np.where(self.mask, self.values, 0))
         offered = self.mask.sum(axis=1)
         checks.entries("the number of arms in each round's mask", offered, "above 0", np.bool_)
         if self.comparator == "fixed":
@@ -90,7 +95,9 @@ class Scripted(Env):
 def best_fixed_gains(values: Array, mask: Array) -> Array:
     """What each round adds to the best total of a single arm, so regret is right at any horizon."""
     # Totals are taken relative to each round's mean, which keeps them small for float32.
-    level = jnp.mean(values, axis=1)
+    always = jnp.all(mask, axis=0, keepdims=True)
+    values = jnp.where(always, values, 0)
+    level = jnp.sum(values, axis=1) / jnp.sum(always)
     totals = jnp.cumsum(values - level[:, None], axis=0)
-    best = jnp.max(jnp.where(jnp.all(mask, axis=0)[None], totals, -jnp.inf), axis=1)
+    best = jnp.max(jnp.where(always, totals, -jnp.inf), axis=1)
     return level + jnp.diff(best, prepend=0)

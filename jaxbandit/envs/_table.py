@@ -46,7 +46,7 @@ class Table(Env):
         arm: Hashable,
         reward: Hashable,
         loss: Loss,
-        context: str | Sequence[str] | None = None,
+        context: Hashable | Sequence[Hashable] | None = None,
         hide_context: bool = False,
     ) -> "Table":
         """Make an environment of a frame with one observation a row.
@@ -56,7 +56,7 @@ class Table(Env):
         learner while regret is still judged with it.
         """
         check_loss(loss)
-        by = [] if context is None else [context] if isinstance(context, str) else list(context)
+        by = _context_columns(frame, context)
         rewards = _checked_rewards(frame, reward, [arm, *by])
         arm_codes, arms = pd.factorize(frame[arm], sort=True)
         context_codes, contexts = _contexts(frame, by)
@@ -98,6 +98,16 @@ def synthetic_crop(loss: Loss, *, price: float = 10.0) -> Table:
     return Table.from_frame(frame, arm="nitrogen", reward="profit", loss=loss, context="soil")
 
 
+def _context_columns(frame: pd.DataFrame, context: Any) -> list[Any]:
+    """A column's label may be a number or a tuple."""
+    if context is None:
+        return []
+    one = not pd.api.types.is_list_like(context) or (
+        isinstance(context, tuple) and context in frame
+    )
+    return [context] if one else list(context)
+
+
 def _checked_rewards(frame: pd.DataFrame, reward: Hashable, labels: list[Any]) -> np.ndarray:
     columns = [reward, *labels]
     for column in columns:
@@ -124,7 +134,7 @@ def _checked_rewards(frame: pd.DataFrame, reward: Hashable, labels: list[Any]) -
 def _contexts(frame: pd.DataFrame, by: list[str]) -> tuple[np.ndarray, tuple[Hashable, ...]]:
     if not by:
         return np.zeros(len(frame), int), (None,)
-    groups = frame.groupby(by, sort=True, observed=True)
+    groups = frame.groupby([frame[column] for column in by], sort=True, observed=True)
     return groups.ngroup().to_numpy(), tuple(groups.size().index)
 
 

@@ -70,10 +70,7 @@ def linear_bound(
     `action_bound` can give by round t. The warm-up adds 2LS a round. With a valid σ and S, this
     holds for all t with probability 1 − δ.
     """
-    proven = isinstance(policy, LinUCB) and not policy.fixed_radius
-    if isinstance(policy, ConvexLinUCB):
-        proven = policy.bonus == "global" and policy.projection is policy.refit_growth is None
-    if not proven:
+    if not getattr(policy, "_has_proven_bound", False):
         raise ValueError(
             "this bound is for LinUCB without fixed_radius, and for ConvexLinUCB with "
             'bonus="global" and neither a projection nor lazy refits'
@@ -84,7 +81,7 @@ def linear_bound(
 
     def bound(t: ArrayLike) -> np.ndarray:
         t = np.asarray(t, float)
-        ridge = float(policy._ridge())
+        ridge = float(policy._confidence().ridge)
         radius = np.asarray(policy._radius_at(largest_gain(t, dim, ridge, action_bound)))
         potential = potential_bound(t, dim, ridge, action_bound)
         warm_up = 2 * action_bound * policy.theta_bound * np.minimum(t, policy.warmup * arms)

@@ -1,6 +1,6 @@
 """Checking the steps of the linear policies' analysis on simulated runs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,86 +11,151 @@ import xarray as xr
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._policies.linear import LinearPolicy, LinearState
+from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.pytrees import children, nodes_of
+from jaxbandit._numerics.linalg import Metric
+from jaxbandit._policies.base import Policy, estimates_in
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
-from jaxbandit.losses import Loss, Mean
+from jaxbandit.losses import Loss
 from jaxbandit.theory._bounds import potential_bound
 
 _CHECKPOINTS = 24
 
 
-def diagnose(policy: LinearPolicy, env: Env, horizon: int, runs: int, seed: int = 0) -> xr.Dataset:
+class _Model(NamedTuple):
+    loss: Loss
+    reg: float
+    sigma: float
+    delta: float
+
+
+def diagnose(
+    policy: Policy,
+    env: Env,
+    horizon: int,
+    runs: int,
+    seed: int = 0,
+    *,
+    sigma: float | None = None,
+    delta: float | None = None,
+) -> xr.Dataset:
     """Play the runs that `simulate` would, and measure each step of the analysis on them.
 
-    The environment's state must have a `theta`, which is θ* for the policy's loss. The policy's
-    `sigma`, `reg` and `delta` are the σ, α and δ below. Memory grows as runs × horizon × d.
+    The environment's state must have a `theta`, which is θ* for the policy's loss. The policy can
+    be your own, if it has one estimator among its fields and that estimator's state in its state.
+    Without an estimator, it needs the fields `loss` and `reg`, and a state with a `theta`.
+    Memory grows as runs × horizon × d.
+
+    Args:
+        sigma: The σ of the martingale's bound. By default the policy's `sigma`, or else 1.
+        delta: The δ of that bound. By default the policy's `delta`, or else 0.05.
 
     Returns:
         Over (run, t): the `regret`;
-        `distance`, ‖θ̄ − θ*‖ in the norm of the confidence set, and the set's `radius`;
+        `distance`, ‖θ̄ − θ*‖ in the norm of the state's `metric`, if it has one;
+        `radius`, if the policy has a method `radius(state)`;
         `martingale`, ‖Σ ∂ℒ x‖² in the norm of H^α(θ*)⁻¹, and `martingale_bound`, σ² g(H^α(θ*));
         `potential`, Σ ‖x‖² in the norm of (V^α)⁻¹, and `potential_bound`.
-        Over runs: `covered` and `martingale_holds`, true if the inequality held at every t.
+        Over runs: `covered`, given a distance and a radius, and `martingale_holds`, which are true
+        if the inequality held at every t.
         Over (run, checkpoint): `kappa`, the least κ that transports the local metric between θ̄
         and θ* at that round, or NaN before the actions span the space.
     """
-    check_linear(policy)
+    model = _model(policy, sigma, delta)
     probes = {"theta": _theta, "truth": true_theta, "distance": _distance}
-    record = "action", "reward", "features", probes, {"radius": _Radius(policy)}
+    if hasattr(policy, "radius"):
+        probes["radius"] = _Radius(policy)
+    record = "action", "reward", "features", probes
     played = simulate(policy, env, horizon, runs, seed, record=record).isel(policy=0, drop=True)
     checkpoints = np.unique(np.geomspace(1, horizon, _CHECKPOINTS).round().astype(int))
-    measured = [_measure(policy, played.isel(run=run), checkpoints) for run in range(runs)]
+    measured = [_measure(model, played.isel(run=run), checkpoints) for run in range(runs)]
 
-    report = played[["regret", "distance", "radius"]].assign_coords(checkpoint=checkpoints)
+    # A distance of −1 stands for a state with no metric.
+    played = played.drop_vars(["distance"] if (played["distance"] < 0).all() else [])
+    kept = [name for name in ("regret", "distance", "radius") if name in played]
+    report = played[kept].assign_coords(checkpoint=checkpoints)
     for name in measured[0]:
         dims = "run", "checkpoint" if name == "kappa" else "t"
         report[name] = dims, np.stack([run[name] for run in measured])
-    report["covered"] = (report["distance"] <= report["radius"]).all("t")
+    if len(kept) == 3:
+        report["covered"] = (report["distance"] <= report["radius"]).all("t")
     report["martingale_holds"] = (report["martingale"] <= report["martingale_bound"]).all("t")
     return report
 
 
-def check_linear(policy: Any) -> None:
-    checks.instance("policy", policy, LinearPolicy, "LinUCB() or ConvexLinUCB(loss)")
+def _model(policy: Any, sigma: float | None, delta: float | None) -> _Model:
+    checks.instance("policy", policy, Policy, "LinUCB() or ConvexLinUCB(loss)")
+    estimators = policy._estimators()
+    source = estimators[0] if len(estimators) == 1 else policy
+    if not (hasattr(source, "loss") and hasattr(source, "reg")):
+        raise TypeError(
+            f"{type(policy).__name__} is no linear policy: it needs one field from "
+            "jaxbandit.estimators, or the fields loss and reg"
+        )
+    # A wrapper such as Softmax has its policy's.
+    holders = [policy, *nodes_of(Policy, children(policy))]
+
+    def setting(name: str, given: float | None, default: float) -> float:
+        own = next((getattr(each, name) for each in holders if hasattr(each, name)), default)
+        return float(own if given is None else given)
+
+    model = _Model(
+        source.loss, float(source.reg), setting("sigma", sigma, 1), setting("delta", delta, 0.05)
+    )
+    checks.non_negative("sigma", model.sigma)
+    checks.open_unit_interval("delta", model.delta)
+    return model
 
 
-def true_theta(state: LinearState, env_state: Any) -> Array:
+def _estimate(state: Any) -> Any:
+    found = [state] if hasattr(state, "theta") else estimates_in(state)
+    if len(found) != 1:
+        raise ValueError("the policy's state must have a `theta`, or hold one estimator's state")
+    return found[0]
+
+
+def true_theta(state: Any, env_state: Any) -> Array:
     """θ*, in the shape of the policy's estimate."""
     if not hasattr(env_state, "theta"):
         raise ValueError("this needs θ*, but the environment's state has no `theta`")
-    if env_state.theta.ndim > state.theta.ndim:
+    estimate = _estimate(state).theta
+    if env_state.theta.ndim > estimate.ndim:
         raise ValueError("θ* differs between arms, so the policy needs per_arm=True")
-    return jnp.broadcast_to(env_state.theta, state.theta.shape)
+    if env_state.theta.shape[-1] != estimate.shape[-1]:
+        raise ValueError(f"θ* has shape {env_state.theta.shape}, but the estimate {estimate.shape}")
+    return jnp.broadcast_to(env_state.theta, estimate.shape)
 
 
-def _theta(state: LinearState, env_state: Any) -> Array:
-    return state.theta
+def _theta(state: Any, env_state: Any) -> Array:
+    return _estimate(state).theta
 
 
-def _distance(state: LinearState, env_state: Any) -> Array:
-    error = state.theta - true_theta(state, env_state)
-    return jnp.linalg.norm(jnp.linalg.solve(state.metric.root.value.mT, error[..., None]).ravel())
+def _distance(state: Any, env_state: Any) -> Array:
+    estimate = _estimate(state)
+    if not isinstance(getattr(estimate, "metric", None), Metric):
+        return jnp.array(-1.0)
+    error = estimate.theta - true_theta(state, env_state)
+    root = estimate.metric.root.value
+    return jnp.linalg.norm(jnp.linalg.solve(root.mT, error[..., None]).ravel())
 
 
 class _Radius(eqx.Module):
-    policy: LinearPolicy
+    policy: Any
 
-    def __call__(self, state: LinearState, env_state: Any) -> Array:
+    def __call__(self, state: Any, env_state: Any) -> Array:
         return self.policy.radius(state)
 
 
-def _measure(
-    policy: LinearPolicy, run: xr.Dataset, checkpoints: np.ndarray
-) -> dict[str, np.ndarray]:
+def _measure(model: _Model, run: xr.Dataset, checkpoints: np.ndarray) -> dict[str, np.ndarray]:
     """In float64, with a per-arm model written out as a shared one."""
     x, y, theta, truth = (
         run[name].values.astype(float) for name in ("features", "reward", "theta", "truth")
     )
-    if policy.per_arm:
+    if theta.ndim == 3:
         x = np.eye(theta.shape[1])[run["action"].values, :, None] * x[:, None, :]
     x, theta, truth = (array.reshape(len(y), -1) for array in (x, theta, truth))
-    loss, reg, dim = getattr(policy, "loss", Mean()), float(policy.reg), x.shape[1]
+    (loss, reg, sigma, delta), dim = model, x.shape[1]
     slope, curvature = _derivatives(loss, y, x @ truth[0])
 
     outer = x[:, :, None] * x[:, None, :]
@@ -100,7 +165,7 @@ def _measure(
     rounds, longest = np.arange(1, len(y) + 1), np.linalg.norm(x, axis=1).max()
     return {
         "martingale": _squared_dual_norms(hessians, np.cumsum(slope[:, None] * x, axis=0)),
-        "martingale_bound": float(policy.sigma) ** 2 * (gains - 2 * np.log(float(policy.delta))),
+        "martingale_bound": sigma**2 * (gains - 2 * np.log(delta)),
         "potential": np.cumsum(_squared_dual_norms(designs_before, x)),
         "potential_bound": potential_bound(rounds, dim, reg, longest),
         "kappa": np.array(
@@ -131,7 +196,7 @@ def _derivatives(loss: Loss, y: np.ndarray, xi: np.ndarray) -> np.ndarray:
         return np.asarray(_slope_and_curvature(loss, y, xi))
 
 
-@jax.jit
+@fresh_jit
 def _slope_and_curvature(loss: Loss, y: Array, xi: Array) -> Array:
     return jnp.stack([loss.slope(y, xi), loss.curvature(y, xi)])
 

@@ -1,42 +1,43 @@
 """Drawing the confidence sets of a two-dimensional problem."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._core import checks
+from jaxbandit._core.editions import fresh_jit
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Choice
-from jaxbandit._policies.linear import LinearPolicy, LinearState
-from jaxbandit._policies.risk_aware import RiskAwarePolicy
+from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.confidence import curvature_bounds
+from jaxbandit._policies.linear import LinearState
+from jaxbandit._policies.optimism import OptimisticPolicy
 from jaxbandit._reports.plots import axes_or_new, plain_legend
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
-from jaxbandit.theory._diagnostics import check_linear, true_theta
+from jaxbandit.theory._diagnostics import true_theta
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def plot_confidence_sets(
-    policy: LinearPolicy, env: Env, horizon: int, seed: int = 0, ax: "Axes | None" = None
+    policy: OptimisticPolicy, env: Env, horizon: int, seed: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """Play one run, and draw the local and the global confidence ellipse that its data give.
 
-    LinUCB has only one ellipse. The problem must have d = 2 and a shared parameter.
+    LinUCB has only one ellipse, and a loss with no known curvature bounds only the local one. The
+    problem must have d = 2 and a shared parameter.
     """
-    check_linear(policy)
+    checks.instance("policy", policy, OptimisticPolicy, "LinUCB() or ConvexLinUCB(loss)")
     record = "features", "reward", {"truth": true_theta}
     run = simulate(policy, env, horizon, 1, seed, record=record).isel(policy=0, run=0)
     truth = run["truth"].values[0]
     if truth.shape != (2,):
         raise ValueError(f"ellipses need a theta of shape (2,), got {truth.shape}")
-    variants: dict[str, LinearPolicy] = {"confidence set": policy}
-    if isinstance(policy, RiskAwarePolicy):
-        variants = {name: dataclasses.replace(policy, bonus=name) for name in ("local", "global")}
+    variants = _variants(policy)
 
     ax, angles = axes_or_new(ax), np.linspace(0, 2 * np.pi, 201)
     circle, lines = np.stack([np.cos(angles), np.sin(angles)], axis=1), []
@@ -51,8 +52,15 @@ def plot_confidence_sets(
     return ax
 
 
-@jax.jit
-def _learn_all(policy: LinearPolicy, features: Array, rewards: Array) -> LinearState:
+def _variants(policy: Any) -> dict[str, OptimisticPolicy]:
+    if not hasattr(policy, "bonus"):
+        return {"confidence set": policy}
+    names = ["local", "global"][: 2 if curvature_bounds(policy.loss, policy.reward_range) else 1]
+    return {name: dataclasses.replace(policy, bonus=name) for name in names}
+
+
+@fresh_jit
+def _learn_all(policy: OptimisticPolicy, features: Array, rewards: Array) -> LinearState:
     only_arm = Choice(jnp.int32(0), jnp.zeros(()), jnp.array(True))
 
     def learn(state: LinearState, sample: tuple[Array, Array]) -> tuple[LinearState, None]:

@@ -10,17 +10,42 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax import Array
-from jax.extend.core import Literal
+import jax.numpy as jnp
+from jax import Array, lax
 
-from jaxbandit._core.pytrees import is_key
+from jaxbandit._core.pytrees import is_key, take
+from jaxbandit._engine.game import round_key
+
+_DRAWS_PER_BLOCK = 2048  # They stay in the first-level cache.
+
+
+def loop_in_blocks(
+    play: Callable[..., Any], keep: Callable[..., Any], key: Array, carry: Any, begin: Any, end: Any
+) -> Any:
+    """The same as `job.plain_loop`."""
+    draw, rest = separate_draws(play, key, carry[0], jnp.int32(0))
+    per_round = sum(leaf.size for leaf in jax.eval_shape(draw, key))
+    size = min(128, max(1, _DRAWS_PER_BLOCK // max(1, per_round)))
+
+    def play_block(block: Array, carry: Any) -> Any:
+        first = begin + block * size
+        rounds = first + jnp.arange(size, dtype=jnp.int32)
+        draws = jax.vmap(lambda t: draw(round_key(key, t)))(rounds)
+
+        def step(i: Array, carry: Any) -> Any:
+            position, seen = rest(take(draws, i), carry[0], first + i)
+            return position, keep(carry[1], first + i, seen)
+
+        return lax.fori_loop(jnp.int32(0), jnp.minimum(size, end - first), step, carry)
+
+    return lax.fori_loop(jnp.int32(0), (end - begin - 1) // size + 1, play_block, carry)
 
 
 def separate_draws(
     fn: Callable[..., Any], key: Array, *args: Any
 ) -> tuple[Callable[[Array], list[Array]], Callable[..., Any]]:
     """Return `draw` and `rest`, such that `fn(key, *args) == rest(draw(key), *args)`."""
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(key, *args)
+    traced, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(key, *args)
     program = traced.jaxpr
     key_input, *other_inputs = program.invars
 
@@ -60,4 +85,6 @@ def separate_draws(
 
 
 def _variables(atoms: Any) -> list[Any]:
+    from jax.extend.core import Literal
+
     return [atom for atom in atoms if not isinstance(atom, Literal)]

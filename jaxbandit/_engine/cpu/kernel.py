@@ -1,4 +1,4 @@
-"""Compiling a whole trajectory into one CPU kernel. All use of experimental XLA features is here.
+"""Compiling a whole trajectory into one CPU kernel.
 
 XLA normally runs a loop as a sequence of small kernels, and launching them costs several times
 more than the arithmetic of a small bandit.
@@ -21,7 +21,7 @@ class UnsupportedError(Exception):
 
 
 def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
-    """Compile `fn` for arguments like `args`, or raise `UnsupportedError`."""
+    """Compile `fn` for arguments like `args`, or raise an error."""
 
     @jax.jit
     def using_every_input(*args: Any) -> Any:
@@ -37,11 +37,8 @@ def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., A
 
     if any(leaf.size == 0 for leaf in jax.tree.leaves(args)):
         raise UnsupportedError("an empty input")
-    try:
-        lowered = jax.jit(marked).lower(*args)
-        if found := _UNSUPPORTED.search(lowered.as_text()):
-            raise UnsupportedError(found[1])
-        compiled = lowered.compile(_OPTIONS)
-    except (ImportError, jax.errors.JaxRuntimeError) as error:
-        raise UnsupportedError from error
+    lowered = jax.jit(marked).lower(*args)
+    if found := _UNSUPPORTED.search(lowered.as_text()):
+        raise UnsupportedError(found[1])
+    compiled = lowered.compile(_OPTIONS)
     return lambda *args: compiled(*args)[0]

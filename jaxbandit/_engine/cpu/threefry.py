@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import define_prng_impl
+
+from jaxbandit._engine.context import is_set
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
@@ -20,11 +21,27 @@ _PARITY = 0x1BD11BDA
 
 def unrolled(key: Array) -> Array:
     """A key that gives the same draws as `key`, a Threefry key."""
+    if not _agrees_with_jax(is_set("threefry_partitionable", default=True)):
+        raise NotImplementedError("JAX derives its numbers from the hash in another way")
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_implementation())
 
 
 @functools.cache
+def _agrees_with_jax(partitionable: bool) -> bool:
+    """Checked on each JAX and each setting, since a difference would otherwise be silent."""
+
+    def bits(impl: Any) -> Array:
+        key = jax.random.wrap_key_data(np.array([3, 7], np.uint32), impl=impl)
+        return jax.random.bits(jax.random.split(jax.random.fold_in(key, 5))[1], (3,), jnp.uint32)
+
+    both = jax.jit(lambda: (bits(_implementation()), bits("threefry2x32")))
+    return np.array_equal(*both.lower().compile()())
+
+
+@functools.cache
 def _implementation() -> Any:
+    from jax.extend.random import define_prng_impl
+
     return define_prng_impl(
         key_shape=(2,),
         seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),

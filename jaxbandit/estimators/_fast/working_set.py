@@ -19,12 +19,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core.pytrees import Real, rarely
 from jaxbandit._core.spec import Spec
-from jaxbandit._estimators.base import Sample
-from jaxbandit._estimators.history import History
 from jaxbandit._numerics.erm import Problem, with_derivatives_of
 from jaxbandit._numerics.linalg import Metric, matmul
-from jaxbandit._numerics.objective import Expansion, Solution, expand, tolerance
+from jaxbandit._numerics.objective import Expansion, Solution, expand, sum_rounding, theta_rounding
 from jaxbandit._numerics.summation import Sum
+from jaxbandit.estimators._history import History
+from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
 
@@ -42,6 +42,7 @@ def pays_off(spec: Spec) -> bool:
 class WorkingSet(NamedTuple):
     x: Float[Array, "d capacity"]
     y: Float[Array, " capacity"]
+    weight: Float[Array, " capacity"]
     size: Int[Array, ""]
     anchor: Float[Array, " d"]
     norm: Float[Array, "d d"]  # A
@@ -52,15 +53,17 @@ class WorkingSet(NamedTuple):
     gradient: Sum
     hessian: Sum
     tolerance: Float[Array, " d"]
+    sum_tolerance: Float[Array, " d"]
 
     @classmethod
     def start(cls, problem: Problem, spec: Spec) -> "WorkingSet":
         x = jnp.zeros((spec.dim, capacity(spec)), spec.dtype)
-        origin = x[:, 0]
+        origin = x[:, 0] if problem.prior is None else x[:, 0] + problem.prior
         nothing = Expansion.zero(origin)
-        anchor = _anchor(origin, nothing.hessian, lax.stop_gradient(problem.reg))
+        anchor = lax.stop_gradient(_anchor(origin, nothing.hessian, problem.reg))
         unbounded = jnp.array(jnp.inf, spec.dtype)
-        return cls(x, x[0], jnp.int32(0), *anchor, unbounded, nothing.hessian, *_folded(nothing))
+        samples = x, x[0], jnp.ones_like(x[0]), jnp.int32(0)
+        return cls(*samples, *anchor, unbounded, nothing.hessian, *_folded(nothing))
 
     def admit(self, loss: Loss, sample: Sample) -> "WorkingSet":
         """Keep the sample if it is near and there is room. Otherwise fold it."""
@@ -68,24 +71,28 @@ class WorkingSet(NamedTuple):
         margin = _margins(self.anchor, self.dual_norm, x, y)[0]
         kept = (margin < self.radius) & (self.size < len(self.y))
         slot = kept & (jnp.arange(len(self.y)) == self.size)
-        folded = expand(loss, self.anchor, x, y, (~kept).astype(y.dtype)[None])
+        folded = expand(loss, self.anchor, x, y, jnp.where(kept, 0, sample.weight)[None])
         return self._replace(
             x=jnp.where(slot, x, self.x),
             y=jnp.where(slot, y, self.y),
-            size=self.size + kept,
+            weight=jnp.where(slot, sample.weight, self.weight),
+            size=self.size + kept.astype(jnp.int32),
             radius=jnp.where(kept, self.radius, jnp.minimum(self.radius, margin)),
             gradient=self.gradient.plus(folded.gradient),
             hessian=self.hessian.plus(folded.hessian),
             tolerance=self.tolerance + folded.tolerance,
+            sum_tolerance=self.sum_tolerance + folded.sum_tolerance,
         )
 
     def expand(self, loss: Loss, theta: Array) -> Expansion:
         gradient, hessian, shift = self.gradient.value, self.hessian.value, theta - self.anchor
         bend = matmul(hessian, shift)
-        rounding = tolerance(bend, matmul(jnp.abs(hessian), jnp.abs(theta)))
+        in_sum = sum_rounding(bend) + theta_rounding(matmul(jnp.abs(hessian), jnp.abs(shift)))
+        in_theta = theta_rounding(matmul(jnp.abs(hessian), jnp.abs(theta)))
+        tolerances = self.tolerance + in_sum + in_theta, self.sum_tolerance + in_sum
         value = jnp.sum((gradient + bend / 2) * shift)
-        folded = Expansion(value, gradient + bend, hessian, self.tolerance + rounding)
-        kept = (jnp.arange(len(self.y)) < self.size).astype(theta.dtype)
+        folded = Expansion(value, gradient + bend, hessian, *tolerances)
+        kept = jnp.where(jnp.arange(len(self.y)) < self.size, self.weight, 0)
         return folded.plus(expand(loss, theta, self.x, self.y, kept))
 
     def certifies(self, theta: Array) -> Bool[Array, ""]:
@@ -115,7 +122,7 @@ def _refit(
 
     working_set = working_set.admit(problem.loss, sample)
     # Unless a residual changes sign, this step lands on the fit, and the solver only confirms it.
-    new = expand(problem.loss, start, sample.x[:, None], sample.y[None], jnp.ones(1, start.dtype))
+    new = sample.expand(problem.loss, start)
     start -= Metric.of(working_set.latest_hessian + new.hessian, problem.reg).solve(new.gradient)
     solution = problem.solve(partial(working_set.expand, problem.loss), start)
     working_set = working_set._replace(latest_hessian=solution.hessian)
@@ -132,10 +139,11 @@ def _rebuild(
     near = margins < radius
     ranks = jnp.cumsum(near, dtype=jnp.int32)
     slots = jnp.searchsorted(ranks, jnp.arange(1, capacity + 1, dtype=jnp.int32))
-    x, y = (jnp.take(buffer, slots, axis=-1, mode="clip") for buffer in (history.x, history.y))
+    buffers = history.x, history.y, history.weight
+    x, y, weight = (jnp.take(buffer, slots, axis=-1, mode="clip") for buffer in buffers)
     folded = history.expand(problem.loss, block, anchor, skip=near)
     return WorkingSet(
-        x, y, ranks[-1], anchor, norm, dual_norm, radius, solution.hessian, *_folded(folded)
+        x, y, weight, ranks[-1], anchor, norm, dual_norm, radius, solution.hessian, *_folded(folded)
     )
 
 
@@ -143,8 +151,8 @@ def _anchor(theta: Array, hessian: Array, reg: Real) -> tuple[Array, Array, Metr
     return theta, hessian + reg * jnp.eye(len(theta), dtype=theta.dtype), Metric.of(hessian, reg)
 
 
-def _folded(expansion: Expansion) -> tuple[Sum, Sum, Array]:
-    return Sum.of(expansion.gradient), Sum.of(expansion.hessian), expansion.tolerance
+def _folded(expansion: Expansion) -> tuple[Sum, Sum, Array, Array]:
+    return Sum.of(expansion.gradient), Sum.of(expansion.hessian), *expansion[3:]
 
 
 def _margins(anchor: Array, dual_norm: Metric, x: Array, y: Array) -> Array:

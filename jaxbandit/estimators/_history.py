@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxbandit._core import faults
 from jaxbandit._core.pytrees import put
 from jaxbandit._core.spec import Spec
-from jaxbandit._estimators.base import Sample
 from jaxbandit._numerics.objective import Expansion, expand
+from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
 _TILE = 256
@@ -20,7 +20,8 @@ _TILE = 256
 class History(eqx.Module):
     x: Float[Array, "d capacity"]
     y: Float[Array, " capacity"]
-    arm: Int[Array, " capacity"]  # −1 where there is no sample yet.
+    weight: Float[Array, " capacity"]
+    arm: Int[Array, " capacity"]  # The block, or −1 where there is no sample yet.
     count: Int[Array, ""]
     tile: int = eqx.field(static=True)
 
@@ -29,12 +30,14 @@ class History(eqx.Module):
         tile = spec.horizon if spec.lockstep else min(spec.horizon, _TILE)
         capacity = -(-spec.horizon // tile) * tile
         x = jnp.zeros((spec.dim, capacity), spec.dtype)
-        return cls(x, x[0], jnp.full(capacity, -1, jnp.int32), jnp.int32(0), tile)
+        arm = jnp.full(capacity, -1, jnp.int32)
+        return cls(x, x[0], jnp.ones_like(x[0]), arm, jnp.int32(0), tile)
 
     def add(self, loss: Loss, sample: Sample) -> Self:
         x = lax.dynamic_update_index_in_dim(self.x, sample.x, self.count, axis=1)
-        y, arm = put((self.y, self.arm), self.count, (sample.y, sample.arm))
-        return type(self)(x, y, arm, self.count + 1, self.tile)
+        block = 0 if sample.block is None else sample.block
+        rest = put((self.y, self.weight, self.arm), self.count, (sample.y, sample.weight, block))
+        return type(self)(x, *rest, self.count + 1, self.tile)
 
     def members(self, block: Array | None) -> Bool[Array, " capacity"]:
         return _members(self.arm, block)
@@ -51,7 +54,8 @@ class History(eqx.Module):
             used = _members(window(self.arm), block)
             if skip is not None:
                 used &= ~window(skip)
-            return expand(loss, theta, window(self.x), window(self.y), used.astype(theta.dtype))
+            weights = jnp.where(used, window(self.weight), 0)
+            return expand(loss, theta, window(self.x), window(self.y), weights)
 
         tiles = len(self.y) // self.tile
         if tiles == 1:
@@ -68,7 +72,7 @@ class History(eqx.Module):
         return lax.fori_loop(0, tiles, add_tile, nothing)
 
     def faults(self) -> dict[str, Array]:
-        return {faults.HISTORY_FULL: self.count > len(self.y)}
+        return {faults.HISTORY_FULL: jnp.any(self.count > self.y.shape[-1])}
 
 
 def _members(arm: Array, block: Array | None) -> Array:

@@ -1,0 +1,82 @@
+"""Keeping a compiled program from outliving the code that it was compiled from.
+
+`jax.jit` knows a function by its identity, and so misses an edit to a global that it reads. Our
+own code reads none. Users' code is traced again at each call, and what that shows, its
+*edition*, is part of the key under which a program is kept.
+"""
+
+import functools
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
+
+UNVOUCHED = "unvouched-"
+
+
+def is_ours(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).partition(".")[0] == "jaxbandit"
+
+
+def has_users_code(tree: Any) -> bool:
+    return any(map(_is_users, jax.tree.leaves(tree, is_leaf=_is_users)))
+
+
+def edition_of(tree: Any) -> str | None:
+    """None if `tree` has users' code that only its owner knows how to call.
+
+    A part with an `_exercise` method, such as a loss, can be traced alone, which is quick.
+    """
+
+    def stops(node: Any) -> bool:
+        return hasattr(node, "_exercise") or _is_users(node)
+
+    parts = [part for part in jax.tree.leaves(tree, is_leaf=stops) if stops(part)]
+    parts = list(filter(has_users_code, parts))
+    traceable = all(map(eqx.is_array_like, jax.tree.leaves(parts)))
+    if not (traceable and all(hasattr(part, "_exercise") for part in parts)):
+        return None
+    return edition([fingerprint(type(part)._exercise, part)[0] for part in parts])
+
+
+def edition(prints: list[Fingerprint]) -> str:
+    """Code that a trace cannot vouch for is a new edition every time."""
+    return checksum(prints) if all(each.digest for each in prints) else UNVOUCHED + uuid.uuid4().hex
+
+
+@functools.cache
+def fresh_jit(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, for a function whose first argument may hold users' code."""
+
+    @jax.jit(static_argnums=0)
+    def compiled(edition: str, *args: Any) -> Any:
+        return fn(*args)
+
+    @functools.wraps(fn)
+    def call(*args: Any) -> Any:
+        edition = edition_of(args[0])
+        return fn(*args) if edition is None else compiled(edition, *args)
+
+    return call
+
+
+def _is_users(node: Any) -> bool:
+    if isinstance(node, jax.tree_util.Partial):
+        return not is_ours(node.func)
+    if node is None or eqx.is_array_like(node) or type(node) in (dict, list, tuple):
+        return False
+    return not is_ours(type(node)) or _is_patched(type(node))
+
+
+def _is_patched(kind: type) -> bool:
+    """Whether a user has replaced a method of one of our classes."""
+    return issubclass(kind, eqx.Module) and any(
+        callable(method := getattr(kind, name, None)) and not is_ours(method)
+        for base in filter(is_ours, kind.__mro__)
+        for name in vars(base)
+        if name == "__call__" or not name.startswith("_")
+    )

@@ -1,0 +1,100 @@
+"""What a game's code does now, as the traces of its policy, its environment and its records."""
+
+import dataclasses
+import functools
+import platform
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxbandit._core.editions import edition, edition_of, fresh_jit, has_users_code
+from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
+from jaxbandit._core.pytrees import cast_floats
+from jaxbandit._engine import records
+from jaxbandit._engine.game import Game, Lesson, start_policy, typed_choice, typed_round
+from jaxbandit._policies.base import wanted
+from jaxbandit.envs import Env
+
+
+def with_edition(game: Game) -> Game:
+    """Mark the game, so that no program compiled before an edit to users' code can serve it."""
+    if not has_users_code(game):
+        return game
+    current = edition_of(game) or edition(list(_trace_parts(game, fresh_jit).values()))
+    return dataclasses.replace(game, edition=current)
+
+
+def trace_in_full(game: Game) -> dict[str, Fingerprint]:
+    """Our own code too, and the round that joins the parts."""
+
+    def one_round(game: Game, key: jax.Array, t: jax.Array) -> Any:
+        position, key = game.start(key, lockstep=False)
+        position, seen = game.play(key, position, t)
+        return position, seen, game.final_faults(key, position)
+
+    whole, _ = fingerprint(one_round, game, _key(), jnp.int32(0))
+    return _trace_parts(game, lambda fn: fn) | {"round": whole}
+
+
+def digests(game: Game, traces: dict[str, Fingerprint]) -> dict[str, str | None]:
+    """Those traces, of any game of this structure, with the numbers that they read in this one."""
+    parts = {"policy": game.policy, "environment": game.env, "record": game.probes, "round": game}
+    found: dict[str, str | None] = {}
+    for name, (digest, reads) in traces.items():
+        leaves = jax.tree.leaves(parts[name])
+        found[name] = digest and checksum(digest, [leaves[i] for i in reads if i < len(leaves)])
+    return found
+
+
+@functools.cache
+def source_digest() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return checksum([file.read_text(encoding="utf-8") for file in files])
+
+
+def toolchain() -> str:
+    """All but users' code that can change a trace or its rounding."""
+    versions = [metadata.version(name) for name in ("jax", "equinox", "optax", "numpy")]
+    return checksum(source_digest(), versions, jax.default_backend(), platform.machine())
+
+
+def _trace_parts(game: Game, wrap: Callable[[Any], Any]) -> dict[str, Fingerprint]:
+    key, index = _key(), jax.ShapeDtypeStruct((), jnp.int32)
+    env, (env_state, round, reward) = fingerprint(wrap(_of_env), game.env, key, index, index)
+    setting = _Static((game.spec(round, lockstep=False), game.strict))
+    policy, (state, *_) = fingerprint(wrap(_of_policy), game.policy, setting, key, round, reward)
+    record, _ = fingerprint(wrap(_of_probes), game.probes, setting, state, env_state)
+    return {"policy": policy, "environment": env, "record": record}
+
+
+@jax.tree_util.register_static
+class _Static(tuple[Any, ...]):
+    pass
+
+
+def _key() -> Any:
+    return jax.eval_shape(jax.random.key, 0)
+
+
+def _of_env(env: Env, key: jax.Array, t: jax.Array, arm: jax.Array) -> Any:
+    state = cast_floats(env.start(key))
+    round = env.observe(state, key, t)
+    after, reward = env.respond(state, key, round, arm)
+    return (state, after), typed_round(round), jnp.asarray(reward, float)
+
+
+def _of_policy(policy: Any, setting: _Static, key: jax.Array, round: Any, reward: Any) -> Any:
+    first = start_policy(policy, setting[0], key)
+    choice = typed_choice(policy.choose(first, key, round.features, round.mask))
+    state = policy.commit(first, round.features, choice)
+    extras = wanted(policy, "learn", key=key, mask=round.mask)
+    state = Lesson(round.features, choice, reward.sum(), extras).taught(policy, state)
+    return state, first, choice, policy.faults(state)
+
+
+def _of_probes(probes: Any, setting: _Static, state: Any, env_states: Any) -> Any:
+    return records.probed(probes, (state, env_states[1]), strict=setting[1])

@@ -1,0 +1,39 @@
+"""One run after another, so that each takes only its own branches. CPUs use it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._core.pytrees import blank, put
+from jaxbandit._engine.job import Job, Outcome, Saved, Span, as_saved, plain_loop
+from jaxbandit._engine.program import Program
+
+_ROWS = 2**16  # Of records, in the buffer of one call.
+
+
+def compile_in_turn(
+    job: Job,
+    width: int,
+    compile: Callable[..., Callable[..., Any]],
+    loop: Callable[..., Any] = plain_loop,
+    rekey: Callable[[Array], Array] = lambda key: key,
+) -> Program:
+    """`compile(fn, *args)` returns an equal of `fn`, and `rekey` an equal of a key."""
+    rows, (position, outcome) = min(job.kept, _ROWS), job.shapes(lockstep=False)
+    records = jax.tree.map(lambda a: a.update(shape=(rows, *a.shape[1:])), outcome.records)
+
+    def play(job: Job, span: Span, saved: Saved) -> tuple[Saved, Outcome]:
+        def run(index: Array, carry: tuple[Saved, Outcome]) -> tuple[Saved, Outcome]:
+            key = jax.random.fold_in(rekey(job.seed.key()), span.first + index)
+            saved, outcome = job.advance(key, span, carry[0], rows, lockstep=False, loop=loop)
+            return saved, put(carry[1], index, outcome)
+
+        outcomes = blank(outcome._replace(records=records), width)
+        return lax.fori_loop(jnp.int32(0), span.count, run, (saved, outcomes))
+
+    shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in jax.eval_shape(as_saved, position)]
+    span = Span(*map(jnp.int32, (0, 1, 0, 1)))
+    return Program(compile(play, job, span, shapes), shapes, width, rows, False)

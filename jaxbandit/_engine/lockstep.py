@@ -1,0 +1,59 @@
+"""`vmap` of the loop. Accelerators use it, and it is what every other strategy falls back to."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_batching import custom_vmap
+
+from jaxbandit._engine.job import Job, Outcome, Saved, Span, plain_loop
+from jaxbandit._engine.program import Program
+
+_ROWS = 256  # Of records, held on the device at a time.
+
+
+def compile_in_lockstep(job: Job, width: int) -> Program:
+    """The program plays `width` runs, whatever a span's count."""
+    rows = min(job.kept, _ROWS)
+
+    def run(job: Job, span: Span, index: Array, saved: Saved | None) -> tuple[Saved, Outcome]:
+        key = jax.random.fold_in(job.seed.key(), span.first + index)
+        return job.advance(key, span, saved, rows, lockstep=True, loop=plain_loop)
+
+    span = Span(*map(jnp.int32, (0, 1, 0, 1)))
+    shapes, axes = _batched_leaves(
+        lambda job, span, i: run(job, span, i, None)[0], job, span, width
+    )
+
+    def play(job: Job, span: Span, saved: Saved) -> tuple[Saved, Outcome]:
+        indices = jnp.arange(width, dtype=jnp.int32)
+        return jax.vmap(run, (None, None, 0, axes), (axes, 0))(job, span, indices, saved)
+
+    return Program(jax.jit(play).lower(job, span, shapes).compile(), shapes, width, rows, True)
+
+
+def _batched_leaves(run: Any, job: Job, span: Span, width: int) -> tuple[Saved, list[int | None]]:
+    """The shapes of a saved position, and the axis over runs of each leaf that has one.
+
+    A counter that all runs share must stay one number, or a branch on it would be taken both ways.
+    """
+    axes: list[int | None] = []
+
+    @custom_vmap
+    def spy(index: Array, saved: Saved) -> Saved:
+        return saved
+
+    @spy.def_vmap
+    def _(size: int, batched: Any, index: Array, saved: Saved) -> Any:
+        axes[:] = [0 if each else None for each in batched[1]]
+        return saved, batched[1]
+
+    def batch(job: Job, span: Span) -> Saved:
+        return jax.vmap(lambda i: spy(i, run(job, span, i)))(jnp.arange(width, dtype=jnp.int32))
+
+    shapes = jax.eval_shape(batch, job, span)
+    return [
+        jax.ShapeDtypeStruct(like.shape[axis is None :], like.dtype)
+        for like, axis in zip(shapes, axes, strict=True)
+    ], axes

@@ -1,0 +1,62 @@
+"""Playing runs with a compiled program, in calls that are short enough to stop between."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit._engine.job import Job, Outcome, Saved, Span
+
+_SECONDS_A_CALL = 0.15
+
+
+@dataclass
+class Program:
+    call: Callable[[Job, Span, Saved], tuple[Saved, Outcome]]
+    saved_shapes: Saved
+    width: int  # The most runs in a call,
+    rows: int  # and the most rows of records for each.
+    lockstep: bool
+    pace: int = 64  # The rounds that take one call's time, as measured so far.
+
+    def play(self, job: Job, runs: range, cancelled: Callable[[], bool]) -> Outcome:
+        """No result depends on how the rounds are cut into calls."""
+        horizon, every, parts = job.game.horizon, job.every, []
+        job = jax.device_put(job)
+        nothing = [np.zeros(like.shape, like.dtype) for like in self.saved_shapes]
+        while runs:
+            whole_runs = self.pace // horizon if job.kept <= self.rows else 1
+            count = min(len(runs), self.width, self.width if self.lockstep else whole_runs or 1)
+            begin, saved, kept = 0, nothing, {}
+            while begin < horizon:
+                if cancelled():
+                    raise CancelledError
+                # Runs in turn share one saved position, so only a lone run can be cut.
+                length = self.pace if self.lockstep or count == 1 else horizon
+                end = min(horizon, begin + length, (begin // every + self.rows) * every)
+                saved, outcome = self._timed(job, Span(runs.start, count, begin, end), saved)
+                first, stop = begin // every, (end - 1) // every + 1
+                for name, rows in outcome.records.items():
+                    if name not in kept:
+                        kept[name] = np.empty((count, job.kept, *rows.shape[2:]), rows.dtype)
+                    kept[name][:, first:stop] = rows[:count, : stop - first]
+                begin = end
+            parts.append(Outcome(kept, {kind: n[:count] for kind, n in outcome.faults.items()}))
+            runs = runs[count:]
+        return jax.tree.map(lambda *part: np.concatenate(part), *parts) if parts[1:] else parts[0]
+
+    def _timed(self, job: Job, span: Span, saved: Saved) -> tuple[Saved, Any]:
+        start = time.perf_counter()
+        saved, outcome = self.call(job, Span(*map(np.int32, span)), saved)
+        outcome = jax.device_get(outcome)
+        seconds = time.perf_counter() - start
+        rounds = (span.end - span.begin) * (1 if self.lockstep else span.count)
+        # Later rounds may cost more, so grow by steps. A short call says little of a long one.
+        affordable = int(rounds * _SECONDS_A_CALL / seconds)
+        least = self.pace if seconds < _SECONDS_A_CALL else 1
+        self.pace = max(least, min(4 * rounds, affordable), 1)
+        return saved, outcome

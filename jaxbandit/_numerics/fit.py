@@ -1,0 +1,129 @@
+"""Regression under any loss, on data that are given all at once."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxbandit._core import checks
+from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.pytrees import Real, as_setting, cast_floats, select
+from jaxbandit._numerics.erm import SOLVERS, Problem
+from jaxbandit._numerics.linalg import Metric, gram, matmul
+from jaxbandit._numerics.objective import Expansion, Objective, expand, usable
+from jaxbandit.losses import Loss, Mean, check_loss
+
+_ACCURACY = 1e-3
+
+
+class Fit(NamedTuple):
+    """The result of `fit`."""
+
+    theta: Float[Array, " d"]
+    converged: Bool[Array, ""]
+    iterations: Int[Array, ""]
+
+
+def fit(
+    loss: Loss,
+    X: ArrayLike,
+    y: ArrayLike,
+    reg: Real = 1.0,
+    weights: ArrayLike | None = None,
+    solver: str = "newton",
+    start: ArrayLike | None = None,
+) -> Fit:
+    """Minimise Σ wₛ ℒ(yₛ, ⟨θ, Xₛ⟩) + reg ‖θ‖²/2 over θ.
+
+    Works under `jit`, `vmap` and `grad`. `converged` is false if the solve failed, or if rounding
+    leaves θ in doubt, as it does in float32 for collinear columns and a tiny `reg`.
+
+    Args:
+        loss: The loss ℒ.
+        X: Features, of shape (n, d).
+        y: Rewards, of shape (n,).
+        reg: The ridge, which must be positive.
+        weights: Non-negative weights of shape (n,). By default they are all 1.
+        solver: "newton" (damped) or "lbfgs".
+        start: A warm start. By default, the ridge regression.
+
+    >>> result = fit(Mean(), [[1.0], [1.0]], [2.0, 4.0], reg=1.0)
+    >>> round(float(result.theta[0]), 4), bool(result.converged)
+    (2.0, True)
+    """
+    check_loss(loss)
+    checks.positive("reg", reg)
+    checks.one_of("solver", solver, SOLVERS)
+    features, rewards, start = as_setting(X), as_setting(y), as_setting(start)
+    checks.array("X", features, n=None, d=None)
+    count, dim = features.shape
+    checks.array("y", rewards, n=count)
+    if start is not None:
+        checks.array("start", start, d=dim)
+    problem = Problem(loss, as_setting(reg), solver=solver)
+    return _fit(*cast_floats((problem, features, rewards, sample_weights(weights, count), start)))
+
+
+def sample_weights(weights: ArrayLike | None, count: int) -> Any:
+    if weights is None:
+        return jnp.ones(count)
+    weights = as_setting(weights)
+    checks.array("weights", weights, n=count)
+    checks.entries("weights", weights, "at least 0", lambda w: w >= 0)
+    return weights
+
+
+@fresh_jit
+def _fit(problem: Problem, X: Array, y: Array, weights: Array, start: Array | None) -> Fit:
+    loss, origin = problem.loss, jnp.zeros(X.shape[1], X.dtype)
+    if start is None:
+        # Starting among the rewards keeps an exponential loss from overflowing.
+        squares = expand(Mean(), origin, X.T, y, weights)
+        start = -Metric.of(squares.hessian, problem.reg).solve(squares.gradient)
+        start = select(jnp.all(jnp.isfinite(start)), start, origin)
+    start, steps = lax.stop_gradient(start), 0
+    if loss._traits().residual_only:
+        # Fitting the residuals of a first solve keeps the digits that a large offset would take.
+        fixed, *data = lax.stop_gradient((problem, X, y, weights))
+        first = fixed.solve(_objective(fixed.loss, *data), start)
+        start, origin, steps = origin, first.theta, first.iterations
+        problem, y = Problem(loss, problem.reg, -origin), y - matmul(X, origin)
+    solution = problem.minimise(_objective(loss, X, y, weights), start)
+    last_step, sure = _verify(*lax.stop_gradient((problem, X, y, weights, origin, solution.theta)))
+    converged = solution.converged & sure
+    theta = origin + (solution.theta + jnp.where(converged, last_step, 0))
+    return Fit(theta, converged, steps + solution.iterations)
+
+
+def _objective(loss: Loss, X: Array, y: Array, weights: Array) -> Objective:
+    def objective(theta: Array) -> Expansion:
+        return expand(loss, theta, X.T, y, weights, usable(loss, y, matmul(X, theta), weights))
+
+    return objective
+
+
+def _verify(
+    problem: Problem, X: Array, y: Array, weights: Array, origin: Array, theta: Array
+) -> tuple[Array, Bool[Array, ""]]:
+    """One more Newton step, and whether it and what rounding can do to θ are both small."""
+    loss, reg, xi = problem.loss, problem.reg, matmul(X, theta)
+    here = problem.penalised(_objective(loss, X, y, weights))(theta)
+    y, xi = (jnp.where(weights > 0, values, 1) for values in (y, xi))
+    slope, curvature = (
+        jnp.where(weights > 0, weights * term(y, xi), 0) for term in (loss.slope, loss.curvature)
+    )
+    # Rounding hides the weak directions of a Hessian. They show in that of the whitened data.
+    eps, rough = jnp.finfo(X.dtype).eps, Metric.of(here.hessian, reg).root.value
+    whitened = gram(matmul(rough, X.T), curvature) + reg * matmul(rough, rough.T)
+    root = matmul(Metric.of(whitened, eps).root.value, rough)
+    step = -matmul(matmul(root, here.gradient), root)
+    noise = eps * jnp.linalg.norm(X * slope[:, None], axis=0)
+    doubt = jnp.abs(step) / 10 + matmul(jnp.abs(matmul(root.T, root)), noise)
+
+    # Each entry counts by what it adds to the predictions, beside the residuals.
+    norms = jnp.sqrt(jnp.diagonal(here.hessian) + reg)
+    residuals = jnp.sum(jnp.abs(slope)) / jnp.sqrt(jnp.sum(curvature) + eps * reg)
+    size = jnp.max(jnp.abs(origin + theta) * norms) + residuals
+    return step, jnp.max(doubt * norms) <= _ACCURACY * size

@@ -1,0 +1,123 @@
+"""A choice, and the ways of making one from scores or from probabilities."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxbandit._core.pytrees import take
+
+_TIE_MARGIN = 16
+
+
+class _Fields(NamedTuple):
+    arm: Int[Array, ""]
+    log_prob: Float[Array, ""]
+    ok: Bool[Array, ""]
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Choice(_Fields):
+    """An arm, its log-probability (NaN where intractable), and whether the choice was sound.
+
+    It is a tuple of those three. Beside them it can carry a `memo`: any pytree of arrays, which
+    `commit` and `learn` get back with the choice, however late its reward comes.
+
+    >>> choice = Choice(arm=2, log_prob=0.0, ok=True, memo={"expert": 5})
+    >>> tuple(choice), choice.memo
+    ((2, 0.0, True), {'expert': 5})
+    """
+
+    memo: Any = None
+
+    def __new__(cls, arm: Any, log_prob: Any, ok: Any, memo: Any = None) -> "Choice":
+        choice = super().__new__(cls, arm, log_prob, ok)
+        choice.memo = memo
+        return choice
+
+    @staticmethod
+    def argmax(key: PRNGKeyArray, scores: Array, mask: Array, memo: Any = None) -> "Choice":
+        """The best available arm, for scores that were drawn at random. Its `log_prob` is NaN.
+
+        Ties and infinite scores are treated as in an `IndexPolicy`.
+        """
+        arm, _, ok = choose_best(key, jnp.asarray(scores, float), jnp.asarray(mask, bool))
+        return Choice(arm, intractable(), ok, memo)
+
+    def _replace(self, **changes: Any) -> "Choice":  # type: ignore[misc]
+        return Choice(**{**self._asdict(), "memo": self.memo, **changes})
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], None]:
+        names = (*self._fields, "memo")
+        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Any) -> "Choice":
+        return cls(*children)
+
+
+def intractable() -> Any:
+    """The log-probability of a choice that has no formula for one."""
+    return np.array(np.nan, jnp.result_type(float))  # On the host, past `jax_debug_nans`.
+
+
+def choose_best(key: PRNGKeyArray, scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Choice:
+    choice = choose_uniformly(key, best_arms(scores, mask))
+    return choice._replace(ok=choice.ok & ~jnp.any(mask & jnp.isnan(scores)))
+
+
+def best_arms(scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
+    ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
+    best = _largest(ranked)
+    # Without a margin, rounding would decide between arms whose scores are equal in theory.
+    scale = jnp.where(jnp.isfinite(best), jnp.abs(best), 0)
+    return mask & (ranked >= best - _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale)
+
+
+def nan_if_overflowed(scores: Array) -> Array:
+    """For our own formulas, in which an infinity is a fault and not a preference."""
+    return scores + 0 * lax.stop_gradient(scores)
+
+
+def choose_by_odds(key: PRNGKeyArray, odds: Float[Array, " K"], mask: Bool[Array, " K"]) -> Choice:
+    if jnp.shape(odds) != mask.shape:
+        raise ValueError(f"probabilities must have shape {mask.shape}, got {jnp.shape(odds)}")
+    odds = jnp.where(mask, odds, 0.0)
+    valid = jnp.all(odds >= 0) & (jnp.abs(jnp.sum(odds) - 1) < 1e-3)
+    odds = jnp.where(valid, odds, mask / jnp.maximum(jnp.sum(mask), 1))
+    arms, cumulative = jnp.arange(len(mask), dtype=jnp.int32), jnp.cumsum(odds)
+    reached = (odds > 0) & (cumulative > _uniform(key) * cumulative[-1])
+    # However the sums are rounded, an arm of probability 0 is never drawn.
+    arm = jnp.min(jnp.where(reached, arms, jnp.max(jnp.where(odds > 0, arms, 0))))
+    return Choice(arm, jnp.log(take(odds, arm)), valid & jnp.any(mask))
+
+
+def choose_uniformly(key: PRNGKeyArray, mask: Bool[Array, " K"]) -> Choice:
+    mask, uniform = jnp.asarray(mask, bool), _uniform(key)
+    count = jnp.sum(mask, dtype=jnp.int32)
+
+    def the_only_one() -> tuple[Array, Array]:
+        return jnp.sum(jnp.where(mask, jnp.arange(len(mask)), 0), dtype=jnp.int32), jnp.zeros(())
+
+    def one_of_several() -> tuple[Array, Array]:
+        rank = jnp.minimum((uniform * count).astype(jnp.int32), count - 1)
+        arm = jnp.sum(jnp.cumsum(mask, dtype=jnp.int32) <= rank, dtype=jnp.int32)
+        return arm, -jnp.log(count.astype(float))
+
+    # Ties are rare, and their running sum would be a large part of a small policy's round.
+    arm, log_prob = lax.cond(count > 1, one_of_several, the_only_one)
+    return Choice(arm, log_prob, count > 0)
+
+
+def _largest(values: Float[Array, " K"]) -> Float[Array, ""]:
+    """The maximum of values that hold no NaN. Not looking for one makes it faster."""
+    lowest = np.array(-np.inf, values.dtype)
+    return lax.reduce(lax.stop_gradient(values), lowest, lambda a, b: lax.select(a > b, a, b), [0])
+
+
+def _uniform(key: PRNGKeyArray) -> Float[Array, ""]:
+    # float32 in any mode, so that x64 does not change the draw.
+    return jax.random.uniform(key, dtype=jnp.float32)

@@ -1,0 +1,40 @@
+"""Noticing that a policy's prior, and not its data, has ruled an arm out.
+
+The ridge pulls what is little known towards the prior. If rewards are near 100 and the prior is
+0, every arm looks hopeless beside the first that was played, and is never played again.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxbandit._core.pytrees import take
+from jaxbandit.estimators import Estimate, Estimator
+
+_STARVED = 10  # An arm with a tenth of the leader's data, or less.
+
+
+def locked_in(
+    estimator: Estimator,
+    estimate: Estimate,
+    features: Float[Array, "K d"],
+    mask: Bool[Array, " K"],
+    reach: Float[Array, " K"],
+) -> Bool[Array, ""]:
+    """`reach` is how far behind the leader each arm's prediction can be, and it still be tried."""
+    x, reach = jnp.where(mask[:, None], features, 0), jnp.where(mask, reach, 0)
+    predictions = estimator.predict(estimate, x)
+    leader = jnp.argmax(jnp.where(mask, predictions, -jnp.inf))
+    gaps = take(predictions, leader) - predictions
+
+    # The ridge λ moves a prediction by at most λ ‖H⁻¹x‖ ‖θ − prior‖. The leader shows the last.
+    lengths = jnp.linalg.norm(x, axis=1)
+    lengths = jnp.where(lengths > 0, lengths, 1)
+    prior = jnp.broadcast_to(estimator._prior(x.dtype), x.shape)
+    size = take((predictions - jnp.sum(x * prior, axis=1)) / lengths, leader)
+    root = estimate.metric.root.value.reshape(-1, *2 * x.shape[1:])
+    solved = jnp.sum(root * jnp.sum(root * x[:, None], axis=2, keepdims=True), axis=1)
+    pull = estimator._ridge(x.dtype) * jnp.linalg.norm(solved, axis=1) * size
+
+    ignorance = (estimator.widths(estimate, x) / lengths) ** 2
+    starved = mask & (ignorance > _STARVED * take(ignorance, leader))
+    return jnp.any(starved & (reach < jnp.minimum(gaps, pull)) & (gaps <= pull + reach))

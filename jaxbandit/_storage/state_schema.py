@@ -1,0 +1,80 @@
+"""The names under which the parts of a state are stored.
+
+These names are the file format. The attributes beside them are not, and can be renamed freely.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.scatter import Scatter
+from jaxbandit._numerics.summation import Sum
+from jaxbandit._policies.auto_bandit import AutoState, Units
+from jaxbandit._policies.linear import LinearState
+from jaxbandit._policies.multi_armed import ArmState
+from jaxbandit._policies.pulls import Pulls
+from jaxbandit.estimators import Estimate
+from jaxbandit.estimators._exact import Solved, Verdict
+from jaxbandit.estimators._fast.action_summary import ActionSummary
+from jaxbandit.estimators._fast.working_set import WorkingSet
+from jaxbandit.estimators._history import History
+from jaxbandit.estimators._lazy import Refitted
+from jaxbandit.estimators._ogd import Descent
+from jaxbandit.estimators._ridge import Steps
+
+# For each type, its stored names. `name=attribute` where the two differ.
+_SCHEMA: dict[type, str] = {
+    Sum: "value excess",
+    Metric: "inverse_root=root gain",
+    Scatter: "older factor newest size",
+    Pulls: "chosen learnt",
+    ArmState: "pulls totals horizon out_of_range=strayed rejected",
+    Estimate: "theta metric fit rejected",
+    LinearState: "theta metric fit rejected pulls horizon",
+    AutoState: "units estimate slopes lowest highest",
+    Units: "origin length",
+    Steps: "theta hessian",
+    Solved: "minimiser hessian verdict samples=data working_sets",
+    Refitted: "steps samples=history refitted_at verdict",
+    Descent: "iterate average gradient samples episodes slopes curvatures",
+    Verdict: "converged flat",
+    History: "features=x rewards=y weights=weight blocks=arm count",
+    ActionSummary: "actions=x mass risk changed",
+    WorkingSet: "features=x rewards=y weights=weight size anchor norm dual_norm radius "
+    "latest_hessian gradient hessian tolerance sum_tolerance",
+}
+
+
+def children(node: Any) -> dict[str, Any] | None:
+    """The parts of a node by their stored names, or None for a leaf."""
+    if type(node) in _SCHEMA:
+        pairs = (entry.partition("=") for entry in _SCHEMA[type(node)].split())
+        return {name: getattr(node, attribute or name) for name, _, attribute in pairs}
+    parts = jax.tree.leaves_with_path(node, is_leaf=lambda part: part is not node)
+    if parts and not parts[0][0]:
+        return None
+    # In a user's own state, the names are those of its fields, keys and positions.
+    return {
+        jax.tree_util.keystr(path, simple=True).replace("/", "//"): part for path, part in parts
+    }
+
+
+def leaf_names(state: Any) -> list[str]:
+    """In the order of `jax.tree.leaves`."""
+    leaves, structure = jax.tree.flatten(state)
+    numbered = structure.unflatten(range(len(leaves)))
+    names = {number: name for name, number in named_leaves(numbered)}
+    return [names[number] for number in range(len(leaves))]
+
+
+def named_leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if (parts := children(node)) is None:
+        yield prefix or "state", node
+    for name, part in (parts or {}).items():
+        yield from named_leaves(part, joined(prefix, name))
+
+
+def joined(prefix: str, name: str) -> str:
+    return f"{prefix}/{name}" if prefix else name

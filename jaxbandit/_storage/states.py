@@ -1,0 +1,127 @@
+"""Saving and loading the state of a policy."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbandit._core.pytrees import is_key, to_numpy
+from jaxbandit._core.spec import Spec
+from jaxbandit._policies.base import Policy, wanted
+from jaxbandit._storage import format1
+from jaxbandit._storage.atomic import replacing
+from jaxbandit._storage.settings import describe, differences
+from jaxbandit._storage.state_schema import leaf_names
+from jaxbandit.estimators import Estimator
+
+FORMAT_VERSION = 2
+_HEADER = "header"
+
+
+def save_state(path: str | os.PathLike[str], policy: Policy | Estimator, state: Any) -> None:
+    """Write a state, with the policy's settings. If that fails, an older file is left as it was.
+
+    The file is a NumPy archive of named arrays, with no pickle.
+    """
+    header = json.dumps({"format_version": FORMAT_VERSION, "policy": _settings(policy)})
+    arrays = {
+        f"state/{name}": to_numpy(leaf)
+        for name, leaf in zip(leaf_names(state), jax.tree.leaves(state), strict=True)
+        if not callable(leaf)
+    }
+    if objects := [name for name, array in arrays.items() if array.dtype.hasobject]:
+        raise TypeError(f"{objects[0]} is no array or number, so it cannot be saved")
+    with replacing(Path(path).expanduser()) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays, **{_HEADER: np.array(header)})  # type: ignore[arg-type]
+
+
+def load_state(path: str | os.PathLike[str], policy: Policy | Estimator, spec: Spec) -> Any:
+    """Read what `save_state` wrote, or what `eqx.tree_serialise_leaves` did with release 0.1.
+
+    A field of the state that the file lacks keeps the value that `policy.start` gives it.
+
+    Raises:
+        ValueError: If it was saved under other settings or another spec, naming the difference.
+    """
+    path, settings = Path(path).expanduser(), _settings(policy)
+    if not path.exists() and path.with_suffix(".eqx").exists() and not path.suffix:
+        path = path.with_suffix(".eqx")  # Equinox adds it.
+    like = policy.start(spec, **wanted(policy, "start", key=jax.random.key(0)))
+    header, arrays = _read(path)
+    try:
+        if isinstance(arrays, list):
+            arrays = format1.name_arrays(arrays, like)
+        elif difference := next(differences(header["policy"], settings, "policy", True), None):
+            raise ValueError(difference)
+        return _filled(like, arrays)
+    except ValueError as error:
+        raise ValueError(
+            f"{path} holds a state from other settings: {error}. "
+            "Load it with the policy and the spec that it was started with"
+        ) from None
+
+
+def _settings(policy: Policy | Estimator) -> Any:
+    if not isinstance(policy, Policy | Estimator):
+        raise TypeError(f"policy must be a policy or an estimator, got {type(policy).__name__}")
+
+    def rounded(leaf: Any) -> Any:
+        # So that a number is the same whether or not it has been through `jit`.
+        return np.asarray(leaf, np.float32) if eqx.is_inexact_array_like(leaf) else leaf
+
+    return describe(jax.tree.map(rounded, policy))
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray] | list[np.ndarray]]:
+    arrays, size = [], path.stat().st_size
+    try:
+        with path.open("rb") as file:
+            while file.tell() < size and isinstance(content := np.load(file), np.ndarray):
+                arrays.append(content)
+            if arrays or not size:
+                return {}, arrays
+            header = json.loads(content[_HEADER].item())
+            named = {n.removeprefix("state/"): a for n, a in content.items() if n != _HEADER}
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is not a saved state, or is damaged") from error
+    if header["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{path} is in format {header['format_version']}, of a newer jaxbandit")
+    return header, named
+
+
+def _filled(like: Any, arrays: dict[str, np.ndarray]) -> Any:
+    names, (leaves, structure) = leaf_names(like), jax.tree.flatten(like)
+    filled = [
+        _restored(name, leaf, arrays[name]) if name in arrays else leaf
+        for name, leaf in zip(names, leaves, strict=True)
+    ]
+    if extra := sorted(set(arrays) - set(names)):
+        raise ValueError(
+            f"it has a field {extra[0]}, which a fresh state lacks (the spec's horizon and "
+            "fixed_actions decide how samples are kept)"
+        )
+    return structure.unflatten(filled)
+
+
+def _restored(name: str, like: Any, stored: np.ndarray) -> Any:
+    fresh = to_numpy(like)
+    if stored.shape != fresh.shape:
+        raise ValueError(
+            f"{name} has shape {stored.shape}, where the spec's arms, dim and horizon give "
+            f"{fresh.shape}"
+        )
+    if name.rpartition("/")[2] == "horizon" and stored != fresh:
+        raise ValueError(f"the horizon was {stored:g}, and is now {fresh:g}")
+    if is_key(like):
+        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
+    if not isinstance(like, jax.Array):
+        return stored if isinstance(like, np.ndarray) else stored[()].item()
+    if stored.dtype != like.dtype and stored.dtype.kind == like.dtype.kind == "f":
+        raise ValueError(f"the dtype of {name} was {stored.dtype}, and is now {like.dtype}")
+    return jnp.asarray(stored)

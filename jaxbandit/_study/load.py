@@ -1,0 +1,55 @@
+"""Reading results back, from a file or from a sweep's folder."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxbandit._core import faults
+from jaxbandit._storage import netcdf
+from jaxbandit._storage.folder import SweepFolder
+from jaxbandit._storage.settings import describe
+from jaxbandit._study.results import Results, attributes
+
+
+def load(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Read, into memory, a file that `save` wrote or the folder that a sweep was given as `out`.
+
+    A folder needs no `build`, and may be half finished. A run that only some points have
+    finished is then NaN at the others, and the variable `finished` tells them apart.
+    """
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return netcdf.read(path)
+    folder = SweepFolder(path)
+    manifest = folder.manifest() or {"jobs": []}
+    indices = {job["id"]: index for index, job in enumerate(manifest["jobs"])}
+    shapes = {
+        job: jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), outcome.records)
+        for job, _, outcome in folder.read()
+        if job in indices
+    }
+    if not shapes:
+        raise ValueError(f"{path} holds no finished runs of a sweep")
+
+    axes = {
+        name: np.arange(labels["shape"][0])
+        if isinstance(labels, dict)
+        else np.array(labels, manifest["label_types"].get(name))
+        for name, labels in manifest["axes"].items()
+    }
+    results = Results(list(shapes.values()), axes, manifest["runs"])
+    for job, runs, outcome in folder.read():
+        if job in shapes and runs.stop <= manifest["runs"]:
+            results.add(indices[job], runs, outcome)
+    faults.warn(results.fault_counts())
+
+    games, settings = [job["game"] for job in manifest["jobs"]], manifest["settings"]
+    sizes = games[0]["horizon"], manifest["runs"], settings["seed"], settings["every"]
+    attrs = attributes(*sizes, games[0]["feedback_every"], axes=describe(axes), games=games)
+    attrs |= {"dtype": settings["dtype"], **manifest["attrs"]}
+    dataset = results.dataset(attrs, attrs.pop("comparator", "the environment's comparator"))
+    begun = ~results.missing.all(axis=0)
+    return dataset if begun.all() else dataset.isel(run=begun)

@@ -1,0 +1,1 @@
+"""Shortcuts to the exact fit, each with the reason why it is exact."""

@@ -1,0 +1,63 @@
+"""Sufficient statistics on a fixed set of actions, for a loss that pools, as the entropic does.
+
+If an action's n rewards have the empirical entropic risk ρ, then Σ exp(γ yₛ) = n exp(γρ). So
+their total loss is n ℒ(ρ, ξ) plus a constant, and one sample of weight n stands for them all.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxbandit._core import faults
+from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.objective import Expansion, expand
+from jaxbandit._numerics.summation import Sum
+from jaxbandit.estimators._sample import Sample
+from jaxbandit.losses import Loss
+
+
+class ActionSummary(NamedTuple):
+    x: Float[Array, "d K"]
+    mass: Sum
+    risk: Sum
+    changed: Bool[Array, ""]  # Whether an action has come that there was no place for.
+
+    @classmethod
+    def start(cls, spec: Spec) -> "ActionSummary":
+        x = jnp.zeros((spec.dim, spec.arms), spec.dtype)
+        return cls(x, Sum.of(x[0]), Sum.of(x[0]), jnp.array(False))
+
+    def add(self, loss: Loss, sample: Sample) -> "ActionSummary":
+        pool = loss._traits().pool
+        assert pool is not None
+        slot, fits = self._slot(sample)
+        weight = jnp.where(fits, sample.weight, 0)
+        mass, risk = take((self.mass, self.risk), slot)
+        pooled, mass = (mass.value > 0) & (weight > 0), mass.plus(weight)
+        distance = jnp.where(weight > 0, sample.y - risk.value, 0)
+        change = pool(jnp.where(pooled, distance, 0), weight / jnp.where(pooled, mass.value, 1))
+        risk = risk.plus(jnp.where(pooled, change, distance).astype(weight.dtype))
+        column = jnp.where(weight > 0, sample.x, take(self.x.T, slot))
+        x = lax.dynamic_update_index_in_dim(self.x, column, slot, axis=1)
+        changed = self.changed | (weight < sample.weight)
+        return ActionSummary(x, *put((self.mass, self.risk), slot, (mass, risk)), changed)
+
+    def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
+        x, risk, mass = self.x, self.risk.value, self.mass.value
+        if block is not None:
+            x, risk, mass = (lax.dynamic_slice_in_dim(a, block, 1, -1) for a in (x, risk, mass))
+        return expand(loss, theta, x, risk, mass)
+
+    def faults(self) -> dict[str, Array]:
+        return {faults.ACTIONS_CHANGED: jnp.any(self.changed)}
+
+    def _slot(self, sample: Sample) -> tuple[Array, Bool[Array, ""]]:
+        """Where the action is kept, or else a free place. Its arm's comes first."""
+        free, same = self.mass.value == 0, jnp.all(self.x == sample.x[:, None], axis=0)
+        own = jnp.arange(len(free)) == sample.arm
+        rank = jnp.where(same | free, jnp.where(own, 2, 1) + jnp.where(same, 2, 0), 0)
+        slot = jnp.argmax(rank).astype(jnp.int32) if sample.block is None else sample.block
+        return slot, take(rank, slot) > 0
