@@ -1,13 +1,29 @@
 PYTHON ?= python3
+# The newest JAX may need a newer Python than the default one.
+NEWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
+SMOKE := -m pytest -q -p no:cacheprovider tests/test_smoke.py
 
-.PHONY: run test lint bench
+.PHONY: run test test-all test-versions lint bench
 
 run: .venv/.base
 	$(BIN)/jaxbandit paper
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
+
+test-versions:
+	$(PYTHON) -m venv .venv/lowest
+	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
+	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/constraints.txt -e . pytest hypothesis
+	.venv/lowest/bin/python $(SMOKE)
+	$(NEWEST_PYTHON) -m venv .venv/newest
+	.venv/newest/bin/pip install --quiet --upgrade --upgrade-strategy eager -e . pytest hypothesis
+	.venv/newest/bin/python $(SMOKE)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ import jaxbandit as jb
 from benchmarks import ours, peers, problems
 from benchmarks.harness import Timing, heading, isolated, row
 from benchmarks.problems import HORIZON, LOSS, policy
+from benchmarks.release import release
 
 PUBLISHED = jb.envs.linear_expectile()
 
@@ -63,6 +64,15 @@ def published() -> None:
         runs = scaled(64 if name == "generic" else 512)
         timing = on_device(ours.simulate, policy(name, per_arm=True), PUBLISHED, runs)
         row(f"jaxbandit, {name}", timing, yardstick)
+
+
+def own_policy() -> None:
+    heading("The manual's ensemble sampling, on the exact expectile fit", "× ConvexLinUCB")
+    for dim in (3, 10):
+        env, runs = jb.envs.random_linear(LOSS, dim=dim, arms=10), scaled(1500 // dim)
+        built_in = on_device(ours.simulate, policy("exact"), env, runs)
+        row(f"d = {dim}: ConvexLinUCB", built_in, built_in)
+        row(f"d = {dim}: Ensemble", on_device(ours.ensemble, env, runs), built_in)
 
 
 def random_linear() -> None:
@@ -198,6 +208,8 @@ SECTIONS = {
     section.__name__: section
     for section in (
         published,
+        release,
+        own_policy,
         random_linear,
         pymab,
         multi_armed,

@@ -18,6 +18,10 @@ class Timing(NamedTuple):
     peak: float = 0.0  # GB of host memory, for the whole process.
 
 
+Work = tuple[Callable[[], Any], int]
+"""A function that returns final regrets, and the rounds that it plays."""
+
+
 def timed(play: Callable[[], Any], rounds: int, repeats: int = 3) -> Timing:
     """The best of a few calls of `play`, which returns final regrets, after one that compiles."""
     seconds = []
@@ -42,8 +46,11 @@ def isolated(fn: Callable[..., Any], *args: Any, cores: int | None = 1) -> Any:
 
 def _with_peak(fn: Callable[..., Any], *args: Any) -> Any:
     result = fn(*args)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return result._replace(peak=peak) if isinstance(result, Timing) else result
+    return result._replace(peak=peak_memory()) if isinstance(result, Timing) else result
+
+
+def peak_memory() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def heading(title: str, ratio: str) -> None:

@@ -2,29 +2,48 @@
 
 import contextlib
 import io
+import re
 import tempfile
+from pathlib import Path
 
 import jax
 import numpy as np
 
 import jaxbandit as jb
-from benchmarks.harness import Timing, timed
-from benchmarks.problems import HORIZON
+from benchmarks.harness import Timing, Work, timed
+from benchmarks.problems import HORIZON, LOSS
 from jaxbandit._cli import main
 
 
 def simulate(
     policy: jb.Policy, env: jb.Env, runs: int, horizon: int = HORIZON, repeats: int = 3
 ) -> Timing:
+    return timed(*simulation(policy, env, runs, horizon), repeats)
+
+
+def simulation(policy: jb.Policy, env: jb.Env, runs: int, horizon: int = HORIZON) -> Work:
     def play() -> np.ndarray:
         return jb.simulate(policy, env, horizon, runs, every=horizon // 10, progress=False).regret[
             ..., -1
         ]
 
-    return timed(play, runs * horizon, repeats)
+    return play, runs * horizon
+
+
+def ensemble(env: jb.Env, runs: int) -> Timing:
+    """The policy that docs/extending.md builds."""
+    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
+    (code,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "class Ensemble" in c)
+    names = {"__name__": __name__}
+    exec(code, names)
+    return simulate(names["Ensemble"](jb.estimators.Exact(LOSS, reg=0.1), sigma=0.5), env, runs)
 
 
 def sweep(runs: int, keep: bool) -> Timing:
+    return timed(*sweeping(runs, keep), repeats=2)
+
+
+def sweeping(runs: int, keep: bool) -> Work:
     """100 points of OGD, keeping every round, on disk too if `keep`."""
     grid = {"p": np.linspace(0.05, 0.5, 10), "sigma": np.geomspace(0.01, 1, 10)}
 
@@ -39,7 +58,7 @@ def sweep(runs: int, keep: bool) -> Timing:
             )
         return results.regret[..., -1]
 
-    return timed(play, 100 * runs * HORIZON, repeats=2)
+    return play, 100 * runs * HORIZON
 
 
 def unswept(runs: int) -> Timing:

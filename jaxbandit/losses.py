@@ -50,7 +50,7 @@ class Loss(eqx.Module):
         values = [self(y, xi), self.slope(y, xi), self.curvature(y, xi), self.smooth_curvature]
         for spread in (None, y):
             with contextlib.suppress(Exception):  # If a policy needs them, it will say so.
-                values.append(self.curvature_bounds(spread))  # type: ignore[arg-type]
+                values.append(self.curvature_bounds(spread))
         return values
 
     @property

@@ -88,7 +88,7 @@ def test_the_accelerators_elimination_inverts_the_cholesky_factor(monkeypatch):
 @pytest.mark.parametrize("name", quick_only(["linucb", "exact"], "linucb"))
 def test_every_shortcut_is_available_and_agrees_with_plain_compilation(name):
     job = job_of(LINEAR_POLICIES[name], 200)
-    shortcuts = kernel.compile_as_one_kernel, draws.loop_in_blocks, threefry.unrolled
+    shortcuts = kernel.compile_as_one_kernel, threefry.loop_unrolled
     fused = play(compile_in_turn(job, 3, *shortcuts), job, range(2, 5))
     plain = play(compile_in_turn(job, 3, lambda fn, *_: jax.jit(fn)), job, range(2, 5))
     np.testing.assert_array_equal(fused["action"], plain["action"])

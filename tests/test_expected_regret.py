@@ -235,6 +235,7 @@ def test_tune_keeps_parameters_valid_under_wild_steps(bounds, limit):
     def build(mean):
         return jb.Uniform(), jb.envs.Bernoulli([mean, 1.0])
 
-    tuned = jb.tune(build, {"mean": 0.5}, KEY, 4, 8, 6, optax.sgd(5.0), bounds)
+    with pytest.warns(UserWarning, match="mean is stuck"):
+        tuned = jb.tune(build, {"mean": 0.5}, KEY, 4, 8, 6, optax.sgd(5.0), bounds)
     assert (tuned.curve["mean"] <= limit).all()
     assert 0.9 * limit < tuned.params["mean"] <= limit

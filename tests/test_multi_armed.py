@@ -87,6 +87,7 @@ def test_probabilities_equal_a_numpy_version_in_every_round(kind, formula):
         odds = np.zeros(ARMS)
         odds[mask] = formula(losses[mask], t)
         losses[arm] += (1 - rewards[arm]) / odds[arm]
+        losses[~mask] += 1 - rewards[arm]
         log_probs.append(np.log(odds[arm]))
         following.append(formula(losses, t + 1))
     np.testing.assert_allclose(run.records["log_prob"], log_probs, atol=1e-8)

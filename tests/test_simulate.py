@@ -1,5 +1,7 @@
 import dataclasses
+import functools
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import chex
@@ -7,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tqdm
 
 import jaxbandit as jb
 from helpers import EXPECTILE, LINEAR_POLICIES, count_compilations, keys, run_python
@@ -43,9 +46,11 @@ def test_policies_meet_the_same_actions_and_noise():
         np.testing.assert_allclose(*results[name].values[:, same], rtol=1e-4, atol=1e-6)
 
 
-def test_any_integer_is_a_seed_of_its_own():
-    seeds = [0, 1, -1, 2**32, 2**63 + 5, 10**30, np.int64(3)]
-    runs = [jb.simulate(jb.Uniform(), ENV, 30, 1, seed).regret.values.tobytes() for seed in seeds]
+@pytest.mark.parametrize("double", [False, True])
+def test_any_integer_is_a_seed_of_its_own_in_the_bits_that_jax_reads(double):
+    seeds = [0, 1, -1, 2**32 if double else 2**31, 2**63 + 5, 10**30, np.int64(3)]
+    with jax.enable_x64(double):
+        runs = [jb.simulate(jb.Uniform(), ENV, 30, 1, s).regret.values.tobytes() for s in seeds]
     assert len(set(runs)) == len(seeds)
 
 
@@ -191,11 +196,12 @@ def test_a_users_fields_may_be_keys_but_other_objects_must_be_static():
         jb.simulate(LINUCB, Keyed("pepper"), 2, 1)
 
 
-def test_the_progress_bar_counts_runs_and_is_off_without_a_terminal(capsys):
+def test_the_progress_bar_counts_runs_and_is_off_without_a_terminal(capsys, monkeypatch):
     jb.simulate(LINUCB, ENV, 30, 9)
     assert capsys.readouterr().err == ""
+    monkeypatch.setattr("tqdm.tqdm", functools.partial(tqdm.tqdm, mininterval=0, miniters=1))
     jb.simulate(LINUCB, ENV, 30, 9, progress=True)
-    assert "/9" in capsys.readouterr().err
+    assert re.findall(r"(\d+)/9", capsys.readouterr().err)[-1] == "9"
 
 
 def test_jobs_that_cannot_fit_are_refused_before_they_start():

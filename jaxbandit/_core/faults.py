@@ -22,7 +22,8 @@ _EXPLANATIONS = {
     HISTORY_FULL: "the policy was given more rewards than its horizon. Start it with a longer one",
     ACTIONS_CHANGED: "an arm's features had changed, although the spec promised fixed_actions. "
     "Start the estimator with dataclasses.replace(spec, fixed_actions=False)",
-    BAD_CHOICE: "a score was NaN or overflowed, or the chosen arm was not available. Look for NaN "
+    BAD_CHOICE: "a score was not finite (NaN, or an overflow in our formulas), or "
+    "the chosen arm was not available. Look for NaN "
     "in the features of available arms. Against overflow, rescale rewards and features to about "
     "1, or turn on jax_enable_x64",
     BAD_FEEDBACK: "a reward or a true value was not finite. Check the environment",

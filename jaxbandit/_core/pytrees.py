@@ -55,6 +55,13 @@ def to_numpy(value: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(value) if is_key(value) else value)
 
 
+def restored_key(words: Any, like: Any) -> Any:
+    """If `like` is a key, the key of its kind with these words. Any other array stays as it is."""
+    return (
+        jax.random.wrap_key_data(words, impl=jax.random.key_impl(like)) if is_key(like) else words
+    )
+
+
 def cast_floats(tree: T, asarray: Callable[..., Any] = jnp.asarray) -> T:
     """Give every floating leaf the working dtype, so that scan carries keep theirs.
 
@@ -138,6 +145,15 @@ def blank(shapes: T, rows: int) -> T:
 def captured(fn: Callable[[], Any]) -> list[Any]:
     """Every array that `fn` uses from outside, whether as an attribute or through a closure."""
     return list(jax.make_jaxpr(fn)().consts)
+
+
+def computed_once(tree: T, arm: jax.Array) -> T:
+    """`tree`, behind a branch that is always taken, since XLA cannot fuse across one.
+
+    Fused, a value is computed again by each of its readers. Under `vmap` the branch is free.
+    """
+    always = arm > jnp.iinfo(arm.dtype).min
+    return lax.cond(always, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
 
 
 def rarely(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:

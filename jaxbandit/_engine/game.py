@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks, faults
-from jaxbandit._core.pytrees import blank, cast_floats, put, take
+from jaxbandit._core.pytrees import blank, cast_floats, computed_once, put, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._engine import records
 from jaxbandit._engine.records import Probe, Record
@@ -156,7 +156,8 @@ class Game(eqx.Module):
         if jnp.shape(reward) != ():
             raise ValueError(f"a reward must be one number, got shape {jnp.shape(reward)}")
         extras = wanted(self.policy, "learn", key=keys[_LEARN], mask=shown.mask)
-        return shown, env, Lesson(shown.features, choice, jnp.asarray(reward, float), extras)
+        reward = computed_once(jnp.asarray(reward, float), choice.arm)
+        return shown, env, Lesson(shown.features, choice, reward, extras)
 
     def _waiting(self, lesson: Lesson) -> Lesson:
         return lesson._replace(features=None) if self.env.fixed_actions else lesson
@@ -178,7 +179,7 @@ class Game(eqx.Module):
             return lax.cond(index <= slot, from_slot, lambda state: state, state)
 
         def learn_all(state: Any) -> Any:
-            return lax.fori_loop(jnp.int32(0), jnp.int32(self.feedback_every), learn, state)
+            return lax.fori_loop(0, self.feedback_every, learn, state)
 
         due = (slot == self.feedback_every - 1) | (t == self.horizon - 1)
         return lax.cond(due, learn_all, lambda state: state, state), pending

@@ -19,15 +19,14 @@ def compile_in_turn(
     width: int,
     compile: Callable[..., Callable[..., Any]],
     loop: Callable[..., Any] = plain_loop,
-    rekey: Callable[[Array], Array] = lambda key: key,
 ) -> Program:
-    """`compile(fn, *args)` returns an equal of `fn`, and `rekey` an equal of a key."""
+    """`compile(fn, *args)` returns an equal of `fn`, and `loop` is an equal of `plain_loop`."""
     rows, (position, outcome) = min(job.kept, _ROWS), job.shapes(lockstep=False)
     records = jax.tree.map(lambda a: a.update(shape=(rows, *a.shape[1:])), outcome.records)
 
     def play(job: Job, span: Span, saved: Saved) -> tuple[Saved, Outcome]:
         def run(index: Array, carry: tuple[Saved, Outcome]) -> tuple[Saved, Outcome]:
-            key = jax.random.fold_in(rekey(job.seed.key()), span.first + index)
+            key = jax.random.fold_in(job.seed.key(), span.first + index)
             saved, outcome = job.advance(key, span, carry[0], rows, lockstep=False, loop=loop)
             return saved, put(carry[1], index, outcome)
 

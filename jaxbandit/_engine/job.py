@@ -1,6 +1,7 @@
 """The unit of work, and how one run of it advances through a span of rounds."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._core.pytrees import blank, is_key, put, repeat
+from jaxbandit._core.pytrees import blank, is_key, put, repeat, restored_key
+from jaxbandit._engine.context import Context
 from jaxbandit._engine.game import Game, Position, round_key
 
 Saved: TypeAlias = list[Any]
@@ -42,11 +44,16 @@ class Seed(eqx.Module):
 
     @classmethod
     def of(cls, seed: int) -> "Seed":
+        return cls._under(int(seed), Context.current().settings)
+
+    @classmethod
+    @functools.lru_cache(maxsize=64)
+    def _under(cls, seed: int, settings: Any) -> "Seed":
         with contextlib.suppress(OverflowError):
-            key = jax.random.key(int(seed))
+            key = jax.random.key(seed)
             return cls(np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key)))
         # Too large for JAX, but any integer is a seed here.
-        return cls(np.array(divmod(int(seed) % 2**64, 2**32), np.uint32), "threefry2x32")
+        return cls(np.array(divmod(seed % 2**64, 2**32), np.uint32), "threefry2x32")
 
     def key(self) -> Array:
         return jax.random.wrap_key_data(self.words, impl=self.generator)
@@ -65,7 +72,7 @@ class Job(eqx.Module):
 
     def shapes(self, lockstep: bool) -> tuple[Position, Outcome]:
         """The shapes of one run's position and outcome. Tracing them finds most mistakes."""
-        return _shapes.eval_shape(self, lockstep)
+        return _shapes_of(structure_of(self), lockstep, Context.current().settings)
 
     def advance(
         self, key: Array, span: Span, saved: Saved | None, rows: int, lockstep: bool, loop: Any
@@ -113,17 +120,22 @@ def structure_of(tree: Any) -> Any:
 def _resumed(going_on: Array, saved: Saved, fresh: Position) -> Position:
     leaves, structure = jax.tree.flatten(fresh)
     arrays = [jnp.where(going_on, *pair) for pair in zip(saved, as_saved(fresh), strict=True)]
-    return structure.unflatten(
-        jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if is_key(like) else array
-        for array, like in zip(arrays, leaves, strict=True)
-    )
+    return jax.tree.unflatten(structure, map(restored_key, arrays, leaves))
 
 
 def _one_row(rows: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
 
 
-@jax.jit(static_argnums=1)
+@functools.lru_cache(maxsize=1024)
+def _shapes_of(structure: Any, lockstep: bool, settings: Any) -> tuple[Position, Outcome]:
+    leaves = [jax.ShapeDtypeStruct(*leaf) for leaf in structure[1]]
+    with jax.disable_jit(False):
+        return jax.eval_shape(
+            lambda job: _shapes(job, lockstep), jax.tree.unflatten(structure[0], leaves)
+        )
+
+
 def _shapes(job: Job, lockstep: bool) -> tuple[Position, Outcome]:
     position, key = job.game.start(job.seed.key(), lockstep)
     after, seen = job.game.play(key, position, jnp.int32(0))

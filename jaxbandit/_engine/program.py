@@ -1,5 +1,6 @@
 """Playing runs with a compiled program, in calls that are short enough to stop between."""
 
+import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -26,12 +27,10 @@ class Program:
     def play(self, job: Job, runs: range, cancelled: Callable[[], bool]) -> Outcome:
         """No result depends on how the rounds are cut into calls."""
         horizon, every, parts = job.game.horizon, job.every, []
-        job = jax.device_put(job)
-        nothing = [np.zeros(like.shape, like.dtype) for like in self.saved_shapes]
         while runs:
             whole_runs = self.pace // horizon if job.kept <= self.rows else 1
             count = min(len(runs), self.width, self.width if self.lockstep else whole_runs or 1)
-            begin, saved, kept = 0, nothing, {}
+            begin, saved, kept = 0, self._nothing, {}
             while begin < horizon:
                 if cancelled():
                     raise CancelledError
@@ -49,10 +48,15 @@ class Program:
             runs = runs[count:]
         return jax.tree.map(lambda *part: np.concatenate(part), *parts) if parts[1:] else parts[0]
 
+    @functools.cached_property
+    def _nothing(self) -> Saved:
+        """What a run is given in place of a saved position, when it starts."""
+        return jax.device_put([np.zeros(like.shape, like.dtype) for like in self.saved_shapes])
+
     def _timed(self, job: Job, span: Span, saved: Saved) -> tuple[Saved, Any]:
         start = time.perf_counter()
         saved, outcome = self.call(job, Span(*map(np.int32, span)), saved)
-        outcome = jax.device_get(outcome)
+        outcome = jax.tree.map(np.asarray, outcome)
         seconds = time.perf_counter() - start
         rounds = (span.end - span.begin) * (1 if self.lockstep else span.count)
         # Later rounds may cost more, so grow by steps. A short call says little of a long one.

@@ -96,7 +96,7 @@ def _cpu_attempts(job: Job, width: int) -> Iterator[Callable[[], Program]]:
     attempt = partial(compile_in_turn, job, width, compile)
     # Under `vmap`, other generators give other numbers.
     if job.seed.generator == "threefry2x32":
-        yield partial(attempt, draws.loop_in_blocks, threefry.unrolled)
+        yield partial(attempt, threefry.loop_unrolled)
         # Some samplers, and states that hold a key, take only JAX's own keys.
         yield partial(attempt, draws.loop_in_blocks)
     yield attempt

@@ -83,7 +83,7 @@ def _fit(problem: Problem, X: Array, y: Array, weights: Array, start: Array | No
         squares = expand(Mean(), origin, X.T, y, weights)
         start = -Metric.of(squares.hessian, problem.reg).solve(squares.gradient)
         start = select(jnp.all(jnp.isfinite(start)), start, origin)
-    start, steps = lax.stop_gradient(start), 0
+    start, steps = lax.stop_gradient(start), jnp.int32(0)
     if loss._traits().residual_only:
         # Fitting the residuals of a first solve keeps the digits that a large offset would take.
         fixed, *data = lax.stop_gradient((problem, X, y, weights))
@@ -115,7 +115,7 @@ def _verify(
         jnp.where(weights > 0, weights * term(y, xi), 0) for term in (loss.slope, loss.curvature)
     )
     # Rounding hides the weak directions of a Hessian. They show in that of the whitened data.
-    eps, rough = jnp.finfo(X.dtype).eps, Metric.of(here.hessian, reg).root.value
+    eps, rough = float(jnp.finfo(X.dtype).eps), Metric.of(here.hessian, reg).root.value
     whitened = gram(matmul(rough, X.T), curvature) + reg * matmul(rough, rough.T)
     root = matmul(Metric.of(whitened, eps).root.value, rough)
     step = -matmul(matmul(root, here.gradient), root)

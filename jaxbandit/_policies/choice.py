@@ -47,7 +47,7 @@ class Choice(_Fields):
         arm, _, ok = choose_best(key, jnp.asarray(scores, float), jnp.asarray(mask, bool))
         return Choice(arm, intractable(), ok, memo)
 
-    def _replace(self, **changes: Any) -> "Choice":  # type: ignore[misc]
+    def _replace(self, **changes: Any) -> "Choice":
         return Choice(**{**self._asdict(), "memo": self.memo, **changes})
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], None]:

@@ -61,7 +61,7 @@ class FittedPolicy(Policy):
         if not isinstance(state, LinearState):
             return None
         reach = self._reach(state, features) + slack
-        return locked_in(self._estimator(), state.estimate, features, mask, reach)
+        return locked_in(self._estimator(), state, features, mask, reach)
 
 
 class Thompson(FittedPolicy):

@@ -8,19 +8,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxbandit._core.pytrees import take
-from jaxbandit.estimators import Estimate, Estimator
+from jaxbandit._policies.linear import LinearState
+from jaxbandit.estimators import Estimator
 
 _STARVED = 10  # An arm with a tenth of the leader's data, or less.
+_EARLY = 30  # After so few rounds, the pull must be twice the reach to count.
 
 
 def locked_in(
     estimator: Estimator,
-    estimate: Estimate,
+    state: LinearState,
     features: Float[Array, "K d"],
     mask: Bool[Array, " K"],
     reach: Float[Array, " K"],
 ) -> Bool[Array, ""]:
     """`reach` is how far behind the leader each arm's prediction can be, and it still be tried."""
+    estimate, rounds = state.estimate, jnp.sum(state.pulls.learnt).astype(features.dtype)
     x, reach = jnp.where(mask[:, None], features, 0), jnp.where(mask, reach, 0)
     predictions = estimator.predict(estimate, x)
     leader = jnp.argmax(jnp.where(mask, predictions, -jnp.inf))
@@ -37,4 +40,5 @@ def locked_in(
 
     ignorance = (estimator.widths(estimate, x) / lengths) ** 2
     starved = mask & (ignorance > _STARVED * take(ignorance, leader))
-    return jnp.any(starved & (reach < jnp.minimum(gaps, pull)) & (gaps <= pull + reach))
+    overruled = pull > reach * (1 + _EARLY / (1 + rounds))
+    return jnp.any(starved & overruled & (reach < gaps) & (gaps <= pull + reach))

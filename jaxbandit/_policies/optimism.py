@@ -89,7 +89,7 @@ class OptimisticPolicy(IndexPolicy):
         estimator, estimate = self._estimator(), state.estimate
         bonuses = self.scores(state, features) - estimator.predict(estimate, features)
         # An arm that a user's score rules out was not ruled out by the prior.
-        locked = locked_in(estimator, estimate, features, mask & (bonuses >= 0), bonuses + slack)
+        locked = locked_in(estimator, state, features, mask & (bonuses >= 0), bonuses + slack)
         moved = state.theta - jnp.broadcast_to(
             estimator._prior(state.theta.dtype), state.theta.shape
         )

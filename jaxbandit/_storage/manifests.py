@@ -29,7 +29,7 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["format_version"] == FORMAT_VERSION:
         return manifest
     settings = {name: manifest[name] for name in ("seed", "every", "dtype")}
-    unknown = {"traces": {}, "toolchain": None, "rules": 0}
+    unknown: dict[str, Any] = {"traces": {}, "toolchain": None, "rules": 0}
     return {
         "format_version": FORMAT_VERSION,
         "settings": settings | {"generator": DEFAULT_GENERATOR},

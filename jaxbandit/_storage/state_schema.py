@@ -38,7 +38,7 @@ _SCHEMA: dict[type, str] = {
     Steps: "theta hessian",
     Solved: "minimiser hessian verdict samples=data working_sets",
     Refitted: "steps samples=history refitted_at verdict",
-    Descent: "iterate average gradient samples episodes slopes curvatures",
+    Descent: "iterate average gradient samples episodes residuals slopes curvatures",
     Verdict: "converged flat",
     History: "features=x rewards=y weights=weight blocks=arm count",
     ActionSummary: "actions=x mass risk changed",
@@ -64,7 +64,7 @@ def children(node: Any) -> dict[str, Any] | None:
 def leaf_names(state: Any) -> list[str]:
     """In the order of `jax.tree.leaves`."""
     leaves, structure = jax.tree.flatten(state)
-    numbered = structure.unflatten(range(len(leaves)))
+    numbered = jax.tree.unflatten(structure, range(len(leaves)))
     names = {number: name for name, number in named_leaves(numbered)}
     return [names[number] for number in range(len(leaves))]
 

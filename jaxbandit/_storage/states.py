@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit._core.pytrees import is_key, to_numpy
+from jaxbandit._core.pytrees import is_key, restored_key, to_numpy
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Policy, wanted
 from jaxbandit._storage import format1
@@ -106,7 +106,7 @@ def _filled(like: Any, arrays: dict[str, np.ndarray]) -> Any:
             f"it has a field {extra[0]}, which a fresh state lacks (the spec's horizon and "
             "fixed_actions decide how samples are kept)"
         )
-    return structure.unflatten(filled)
+    return jax.tree.unflatten(structure, filled)
 
 
 def _restored(name: str, like: Any, stored: np.ndarray) -> Any:
@@ -119,7 +119,7 @@ def _restored(name: str, like: Any, stored: np.ndarray) -> Any:
     if name.rpartition("/")[2] == "horizon" and stored != fresh:
         raise ValueError(f"the horizon was {stored:g}, and is now {fresh:g}")
     if is_key(like):
-        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
+        return restored_key(stored, like)
     if not isinstance(like, jax.Array):
         return stored if isinstance(like, np.ndarray) else stored[()].item()
     if stored.dtype != like.dtype and stored.dtype.kind == like.dtype.kind == "f":

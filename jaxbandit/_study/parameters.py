@@ -48,7 +48,7 @@ class Parameters:
 
     def traced(self, free: Free) -> Any:
         values = {name: span.from_free(free[name]) for name, span in self._ranges.items()}
-        return self._structure.unflatten((self._leaves | values).values())
+        return jax.tree.unflatten(self._structure, (self._leaves | values).values())
 
     def listed(self, free: Free) -> dict[str, Any]:
         """The values on the host, but for weights."""
@@ -60,7 +60,7 @@ class Parameters:
 
     def concrete(self, free: Free) -> Any:
         values = self._leaves | {name: free[name] for name in self.weights} | self.listed(free)
-        return self._structure.unflatten(values.values())
+        return jax.tree.unflatten(self._structure, values.values())
 
     def given_to(self, build: Callable[..., Any], params: Any) -> Any:
         return build(**params) if self._by_name else build(params)

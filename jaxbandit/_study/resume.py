@@ -78,7 +78,7 @@ def match_jobs(
             )
     matched, sizes = {}, [len(labels) for labels in axes.values()]
     for entry, point in zip(stored["jobs"], itertools.product(*places.values()), strict=True):
-        place = dict(zip(places, point, strict=True))
+        place: dict[str, Any] = dict(zip(places, point, strict=True))
         index = int(np.ravel_multi_index([place[name] for name in axes], sizes))
         for difference in differences(entry["game"], wanted["jobs"][index]["game"], "", code=False):
             refuse(f"at {_point(axes, index)}, {difference}")

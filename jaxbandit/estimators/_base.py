@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.editions import fresh_jit
-from jaxbandit._core.pytrees import Real, repeat, select, setting
+from jaxbandit._core.pytrees import Real, repeat, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.erm import Problem
 from jaxbandit._numerics.linalg import Metric
@@ -112,9 +112,10 @@ class Estimator(eqx.Module):
         if self.per_arm:
             index, known = feedback.known_arm(arm, len(state.theta))
             ok &= known
-        x, y, weight = select(ok, (x, y, weight), (0, 1, 0))  # type: ignore[arg-type]
-        sample = Sample(x, y, weight, index, index if self.per_arm else None)
-        return Estimate(*_update(self, state, sample), state.rejected | ~ok)
+        values = jnp.where(ok, x, 0), jnp.where(ok, y, 1), jnp.where(ok, weight, 0)
+        sample = Sample(*values, index, index if self.per_arm else None)
+        theta, metric, fit = _update(self, state, sample)
+        return Estimate(theta, metric, fit, state.rejected | ~ok)
 
     def predict(self, state: Estimate, features: ArrayLike) -> Float[Array, " K"]:
         """⟨θ̂, x⟩ for each row x of `features`. With `per_arm`, row k is arm k's."""

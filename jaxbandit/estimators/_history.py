@@ -35,7 +35,7 @@ class History(eqx.Module):
 
     def add(self, loss: Loss, sample: Sample) -> Self:
         x = lax.dynamic_update_index_in_dim(self.x, sample.x, self.count, axis=1)
-        block = 0 if sample.block is None else sample.block
+        block = jnp.int32(0) if sample.block is None else sample.block
         rest = put((self.y, self.weight, self.arm), self.count, (sample.y, sample.weight, block))
         return type(self)(x, *rest, self.count + 1, self.tile)
 

@@ -26,7 +26,8 @@ class Descent(NamedTuple):
     gradient: Float[Array, "*blocks d"]  # Of the episode so far, at `iterate`.
     samples: Int[Array, ""]  # In the episode so far.
     episodes: Int[Array, ""]
-    # Summed over all samples. Their ratio is how far the predictions lie above the rewards.
+    # Summed over all samples, to tell how far the predictions have been from the rewards.
+    residuals: Float[Array, ""]
     slopes: Float[Array, ""]
     curvatures: Float[Array, ""]
 
@@ -62,7 +63,7 @@ class OGD(Estimator):
 
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Descent]:
         none, zero = jnp.int32(0), jnp.zeros((), spec.dtype)
-        return prior, Descent(prior, Sum.of(prior), jnp.zeros_like(prior), none, none, zero, zero)
+        return prior, Descent(prior, Sum.of(prior), jnp.zeros_like(prior), none, none, *[zero] * 3)
 
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Descent]:
         fit, slope = state.fit, sample.slope(self.loss, state.fit.iterate)
@@ -70,6 +71,7 @@ class OGD(Estimator):
         fit = fit._replace(
             gradient=put(fit.gradient, sample.block, gradient),
             samples=fit.samples + 1,
+            residuals=fit.residuals + sample.weight * (sample.y - sample.prediction(fit.iterate)),
             slopes=fit.slopes + slope,
             curvatures=fit.curvatures + sample.curvature(self.loss, fit.iterate),
         )
@@ -94,6 +96,7 @@ class OGD(Estimator):
         return super()._local_metric(state, sample, state.theta, fit)
 
     def _held_back(self, state: Estimate, reach: Array) -> Bool[Array, ""]:
-        fit = state.fit
-        judged = (fit.episodes * self.episode_length >= _ENOUGH_TO_JUDGE) & (fit.curvatures > 0)
-        return judged & (jnp.abs(fit.slopes) > reach * fit.curvatures)
+        fit, count = state.fit, state.fit.episodes * self.episode_length
+        # The mean residual alone is not 0 at a risk, and the Newton step alone can be exponential.
+        far = jnp.abs(fit.residuals) > reach * count.astype(reach.dtype)
+        return (count >= _ENOUGH_TO_JUDGE) & far & (jnp.abs(fit.slopes) > reach * fit.curvatures)

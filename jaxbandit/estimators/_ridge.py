@@ -5,7 +5,7 @@ from typing import NamedTuple
 import equinox as eqx
 from jax import Array
 
-from jaxbandit._core.pytrees import repeat, take
+from jaxbandit._core.pytrees import Real, repeat, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.summation import Sum
@@ -19,7 +19,7 @@ class Steps(NamedTuple):
     hessian: Metric | None  # None where the estimate's metric is the same matrix.
 
     @classmethod
-    def start(cls, prior: Array, reg: Array) -> "Steps":
+    def start(cls, prior: Array, reg: Real) -> "Steps":
         hessian = Metric.empty(prior.shape[-1], reg, prior.dtype)
         return cls(Sum.of(prior), repeat(hessian, len(prior) if prior.ndim == 2 else None))
 

@@ -7,12 +7,11 @@ and a sample touches one of them. A shared model has no such axis, and its block
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.pytrees import computed_once, put, take
 from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.objective import Expansion, expand
 from jaxbandit.losses import Loss
@@ -45,8 +44,7 @@ class Sample(NamedTuple):
     def stored(self, blocks: T, new: T) -> T:
         """`blocks`, with `new` as this sample's block."""
         if self.block is not None:
-            # XLA cannot fuse across a branch. Fused with its reads, the write copies every block.
-            new = lax.cond(self.block >= 0, lambda: new, lambda: jax.tree.map(jnp.zeros_like, new))
+            new = computed_once(new, self.block)  # Or the write would copy every block.
         return put(blocks, self.block, new)
 
     def _weighted(self, term: Array) -> Array:

@@ -14,9 +14,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._engine.context import is_set
+from jaxbandit._engine.cpu.draws import loop_in_blocks
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
+
+
+def loop_unrolled(play: Any, keep: Any, key: Array, *rest: Any) -> Any:
+    """`loop_in_blocks` on our keys. For a lone number they would take XLA too long to compile."""
+    return loop_in_blocks(play, keep, unrolled(key), *rest)
 
 
 def unrolled(key: Array) -> Array:
@@ -28,14 +34,16 @@ def unrolled(key: Array) -> Array:
 
 @functools.cache
 def _agrees_with_jax(partitionable: bool) -> bool:
-    """Checked on each JAX and each setting, since a difference would otherwise be silent."""
+    """Checked for each setting on each JAX, since a difference would otherwise be silent."""
 
-    def bits(impl: Any) -> Array:
-        key = jax.random.wrap_key_data(np.array([3, 7], np.uint32), impl=impl)
-        return jax.random.bits(jax.random.split(jax.random.fold_in(key, 5))[1], (3,), jnp.uint32)
+    def theirs(words: Array) -> Array:
+        key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), 5)
+        return jax.random.bits(jax.random.split(key)[1], (3,), jnp.uint32)
 
-    both = jax.jit(lambda: (bits(_implementation()), bits("threefry2x32")))
-    return np.array_equal(*both.lower().compile()())
+    words = key = np.array([3, 7], np.uint32)
+    for counter in ([5], [1], [0, 1, 2]):  # In NumPy, which has nothing to compile.
+        key = np.stack(_rounds(key.reshape(2, 1), np.array(counter, np.uint32)))
+    return np.array_equal(jax.jit(theirs).lower(words).compile()(words), key[0] ^ key[1])
 
 
 @functools.cache
@@ -64,8 +72,7 @@ def _counters(shape: tuple[int, ...]) -> Array:
     return lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
 
 
-@jax.jit
-def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
+def _rounds(key: Any, counter: Any) -> tuple[Array, Array]:
     schedule = key[0], key[1], key[0] ^ key[1] ^ np.uint32(_PARITY)
     a, b = schedule[0], counter + schedule[1]
     for group in range(1, 6):
@@ -74,3 +81,6 @@ def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
             b = a ^ (b << np.uint32(bits) | b >> np.uint32(32 - bits))
         a, b = a + schedule[group % 3], b + (schedule[(group + 1) % 3] + np.uint32(group))
     return a, b
+
+
+_hash = jax.jit(_rounds)

@@ -11,7 +11,7 @@ on the whole history and anchor there.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -62,7 +62,7 @@ class WorkingSet(NamedTuple):
         nothing = Expansion.zero(origin)
         anchor = lax.stop_gradient(_anchor(origin, nothing.hessian, problem.reg))
         unbounded = jnp.array(jnp.inf, spec.dtype)
-        samples = x, x[0], jnp.ones_like(x[0]), jnp.int32(0)
+        samples: tuple[Any, ...] = x, x[0], jnp.ones_like(x[0]), jnp.int32(0)
         return cls(*samples, *anchor, unbounded, nothing.hessian, *_folded(nothing))
 
     def admit(self, loss: Loss, sample: Sample) -> "WorkingSet":

@@ -1,0 +1,86 @@
+"""The work that is timed on both the first release and the current code, in names that both have.
+
+`python -m benchmarks.cases NAME` times one call for each line of its input, with whichever
+jaxbandit it imports.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import jaxbandit as jb
+from benchmarks import ours, problems
+from benchmarks.harness import Work, peak_memory
+from benchmarks.problems import LOSS, policy
+
+
+def published(name: str, runs: int, horizon: int = problems.HORIZON) -> Work:
+    return ours.simulation(policy(name, per_arm=True), jb.envs.linear_expectile(), runs, horizon)
+
+
+def linear(name: str, dim: int, arms: int, runs: int, horizon: int) -> Work:
+    env = jb.envs.random_linear(LOSS, dim=dim, arms=arms)
+    return ours.simulation(policy(name), env, runs, horizon)
+
+
+def arms(kind: type[jb.Policy], runs: int) -> Work:
+    return ours.simulation(kind(), jb.envs.Bernoulli(problems.ARM_MEANS), runs)
+
+
+def contexts() -> Work:
+    return ours.simulation(jb.LinUCB(sigma=0, per_arm=True), problems.gaussian_contexts(), 256)
+
+
+def auto(make_env: Callable[[], jb.Env], runs: int) -> Work:
+    return ours.simulation(jb.AutoBandit(LOSS), make_env(), runs)
+
+
+def table() -> jb.Env:
+    """20 contexts × 5 arms."""
+    rng = np.random.default_rng(0)
+    cells = np.repeat(np.arange(100), 32)
+    rewards = rng.normal(rng.random(100)[cells], rng.uniform(0.2, 1, 100)[cells])
+    frame = pd.DataFrame({"context": cells // 5, "arm": cells % 5, "reward": rewards})
+    return jb.envs.Table.from_frame(frame, arm="arm", reward="reward", loss=LOSS, context="context")
+
+
+CASES: dict[str, Callable[[], Work]] = {
+    "`linear_expectile`, generic": partial(published, "generic", 64),
+    "`linear_expectile`, exact": partial(published, "exact", 256),
+    "`linear_expectile`, lazy": partial(published, "lazy", 512),
+    "`linear_expectile`, OGD": partial(published, "OGD", 1024),
+    "`linear_expectile`, LinUCB": partial(published, "LinUCB", 1024),
+    "`linear_expectile`, exact, T = 150,000": partial(published, "exact", 2, 150_000),
+    "`linear_expectile`, exact, one run": partial(published, "exact", 1),
+    "`linear_expectile`, OGD, one run": partial(published, "OGD", 1),
+    "Exact, d = 10, K = 20": partial(linear, "exact", 10, 20, 48, 1500),
+    "Exact, d = 10, K = 10": partial(linear, "exact", 10, 10, 48, 1500),
+    "Exact, d = 50, K = 10": partial(linear, "exact", 50, 10, 2, 1500),
+    "Exact, d = 250, K = 10, T = 500": partial(linear, "exact", 250, 10, 1, 500),
+    "Lazy, d = 50, K = 10, T = 500": partial(linear, "lazy", 50, 10, 8, 500),
+    "OGD, d = 250, K = 10, T = 500": partial(linear, "OGD", 250, 10, 4, 500),
+    "OGD, d = 5, K = 1,000, T = 500": partial(linear, "OGD", 5, 1000, 8, 500),
+    "Per-arm LinUCB, fresh contexts": contexts,
+    "UCB": partial(arms, jb.UCB, 2048),
+    "ExploreThenCommit": partial(arms, jb.ExploreThenCommit, 2048),
+    "Exp3": partial(arms, jb.Exp3, 1024),
+    "TsallisINF": partial(arms, jb.TsallisINF, 1024),
+    "BetaThompson": partial(arms, jb.BetaThompson, 48),
+    "AutoBandit, `gaussian_expectile`": partial(auto, jb.envs.gaussian_expectile, 200),
+    "AutoBandit, `linear_expectile`": partial(auto, jb.envs.linear_expectile, 200),
+    "AutoBandit, `synthetic_crop`": partial(auto, partial(jb.envs.synthetic_crop, LOSS), 100),
+    "AutoBandit, 20 contexts × 5 arms": partial(auto, table, 4),
+    "`sweep` with `out=`, 100 points × 40 runs": partial(ours.sweeping, 40, True),
+}
+
+if __name__ == "__main__":
+    play, rounds = CASES[sys.argv[1]]()
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        regret = float(np.mean(play()))
+        print(json.dumps([time.perf_counter() - start, rounds, regret, peak_memory()]), flush=True)
