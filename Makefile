@@ -3,6 +3,8 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
+# Most of a small test's time is compilation, which this halves.
+UNOPTIMISED := XLA_FLAGS=--xla_backend_optimization_level=0
 SMOKE := -m pytest -q -p no:cacheprovider tests/test_smoke.py
 
 .PHONY: run test test-all test-versions lint bench
@@ -11,10 +13,11 @@ run: .venv/.base
 	$(BIN)/jaxbandit paper
 
 test: .venv/.dev
-	$(PYTEST) -m "not slow"
+	$(UNOPTIMISED) $(PYTEST) -m "not slow and not full_size"
 
 test-all: test
-	$(PYTEST) -m slow
+	$(UNOPTIMISED) $(PYTEST) -m "slow and not full_size"
+	$(PYTEST) -m full_size
 
 test-versions:
 	$(PYTHON) -m venv .venv/lowest

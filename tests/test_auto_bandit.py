@@ -18,6 +18,7 @@ def mean_regret(policy, env, runs=100, horizon=1500, **options):
     return jb.simulate(policy, env, horizon, runs, every=horizon, **options).regret.mean().item()
 
 
+@pytest.mark.full_size
 def test_one_default_beats_the_hand_tuned_policy_on_all_three_experiments():
     ratios = []
     for name, tuned in zip(jb.experiments.PAPER, (92, 98, 202), strict=True):
@@ -50,6 +51,7 @@ def noisy_arms(loss, arms):
     ],
     ids=["small p", "large p", "negative gamma, 12 arms", "15 dimensions", "own loss"],
 )
+@pytest.mark.full_size
 def test_it_holds_up_on_other_problems(loss, make_env):
     env = make_env(loss)
     auto, uniform = (mean_regret(p, env, 30, 3000) for p in (jb.AutoBandit(loss), jb.Uniform()))
@@ -84,6 +86,7 @@ class Rescaled(jb.Env):
     ],
     ids=["entropic", "expectile"],
 )
+@pytest.mark.full_size
 def test_units_do_not_matter_in_float32(env, loss_in):
     plain, scaled = (
         mean_regret(jb.AutoBandit(loss_in(unit)), Rescaled(env, unit, offset), 200)
@@ -101,6 +104,7 @@ def test_the_noise_has_the_covariance_of_the_slopes_even_if_that_is_singular():
     np.testing.assert_allclose(np.cov((draws / scales).T), expected, atol=0.02 * expected.max())
 
 
+@pytest.mark.slow
 def test_a_batch_is_spread_over_the_plausible_arms():
     env = jb.envs.Gaussian([0, 0, 0, -20], scale=1)
     results = jb.simulate(jb.AutoBandit(LOSS), env, 200, 50, record="action", feedback_every=100)
@@ -130,6 +134,7 @@ def taught_state():
     return jax.lax.scan(learn, policy.start(jb.Spec(4, 3, 20)), (features, rewards[:, 0]))[0]
 
 
+@pytest.mark.slow
 def test_a_state_stored_in_format_1_makes_the_choices_of_a_fresh_one():
     policy, stored = jb.AutoBandit(LOSS), Path(__file__).parent / "format1" / "auto_bandit.eqx"
     restored = jb.load_state(stored, policy, jb.Spec(4, 3, 20))

@@ -84,6 +84,7 @@ def numbers(printed, label):
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1000, 5000)])
+@pytest.mark.full_size
 def test_trial_tells_the_safe_arm_from_the_best_mean_in_any_units(tmp_path, capsys, unit, offset):
     pairs = [("=safe", 4), ("=safe", 5), (r"$\risky$", 0), (r"$\risky$", 16)] * 50
     printed, figure = trial(tmp_path, capsys, [(a, y * unit + offset, "") for a, y in pairs])
@@ -101,6 +102,7 @@ def test_trial_tells_the_safe_arm_from_the_best_mean_in_any_units(tmp_path, caps
     assert r"$\risky$" in figure
 
 
+@pytest.mark.slow
 def test_trial_learns_a_choice_for_each_context_and_names_thin_cells(tmp_path, capsys):
     rows = [("a", 1, "clay"), ("b", 0, "clay"), ("a", 0, "sand"), ("b", 1, "sand")] * 5
     rows += [("c", -1, "sand"), ("a", 9, "NA")]

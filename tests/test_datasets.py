@@ -78,6 +78,7 @@ def test_broadbalk_has_the_reference_risks(loss, values):
 
 
 @needs_data
+@pytest.mark.full_size
 def test_on_broadbalk_the_mean_and_the_expectile_lead_to_different_rates():
     loss, options = Expectile(0.1), {"sigma": 0.25, "reg": 0.1, "warmup": 5}
     policies = {"mean": jb.LinUCB(**options), "averse": jb.ConvexLinUCB(loss, kappa=1, **options)}
@@ -119,6 +120,7 @@ def test_the_restaurant_has_the_reference_facts():
 
 
 @needs_data
+@pytest.mark.full_size
 def test_auto_bandit_has_under_a_quarter_of_uniform_regret_on_real_data():
     policies = {"auto": jb.AutoBandit(Expectile(0.1)), "uniform": jb.Uniform()}
     for frame, arm in (
@@ -132,6 +134,7 @@ def test_auto_bandit_has_under_a_quarter_of_uniform_regret_on_real_data():
 
 
 @needs_data
+@pytest.mark.full_size
 def test_seeing_the_weekday_helps():
     frame, policy = jb.datasets.restaurant(), jb.AutoBandit(Expectile(0.1))
     envs = [table(frame, "order", context="weekday", hide_context=hide) for hide in (False, True)]

@@ -80,6 +80,7 @@ def test_linear_expectile_has_the_laws_of_a_numpy_version():
         ),
     ],
 )
+@pytest.mark.slow
 def test_random_linear_adapts_its_noise_to_the_loss_and_the_action(loss, measure):
     env = jb.envs.random_linear(
         loss, dim=3, arms=4, noise_scale=lambda x: jnp.where(x[0] > 0, 1, 0.2)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 RNG, COUNT = np.random.default_rng(0), 300
 ACTIONS, ARMS = RNG.normal(size=(4, 3)), RNG.integers(4, size=COUNT)
 X, WEIGHTS = RNG.normal(size=(COUNT, 3)), RNG.choice([0, 0.3, 1, 2.5], COUNT)
-Y, SPEC = X @ [1, -0.5, 0.2] + RNG.normal(size=COUNT), jb.Spec(4, 3, COUNT)
+Y, SPEC = X @ [1, -0.5, 0.2] + RNG.normal(size=COUNT), jb.Spec(4, 3, COUNT, np.float64)
 PRIOR = np.array([3.0, -1.0, 0.0])
 EXACT = {
     "ridge": (Ridge(reg=2.0), reference.MEAN),

@@ -169,6 +169,7 @@ def test_draws_are_lifted_unless_they_depend_on_the_state():
 
 @ON_CPU
 @pytest.mark.parametrize("name", ["linucb", "ogd"])
+@pytest.mark.slow
 def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
     def working_bytes(horizon, runs):
         job = job_of(LINEAR_POLICIES[name], horizon, every=horizon // 10)
@@ -180,6 +181,7 @@ def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
     assert working_bytes(10**6, 10**4) <= 1.1 * working_bytes(10**5, 10**3)
 
 
+@pytest.mark.slow
 def test_two_devices_are_both_used_and_change_nothing():
     code = """
 import jaxbandit as jb

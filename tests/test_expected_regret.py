@@ -55,6 +55,7 @@ def mean_and_error(samples):
 
 
 @pytest.mark.parametrize("feedback_every", [1, 2])
+@pytest.mark.full_size
 def test_the_gradient_matches_exact_enumeration(feedback_every):
     @jax.jit
     @jax.value_and_grad
@@ -104,6 +105,7 @@ ACCEPTED = {
 
 
 @pytest.mark.parametrize("bonus", ACCEPTED)
+@pytest.mark.full_size
 def test_the_gradient_matches_finite_differences_on_a_published_experiment(bonus):
     point, horizon, runs = ACCEPTED[bonus], 12, 20_000
 
@@ -206,12 +208,14 @@ def test_wrong_gradients_are_refused_with_the_remedy(remedy, build):
         lambda x: (jb.Uniform(), jb.envs.Gaussian([x, 0.9])),
     ],
 )
+@pytest.mark.slow
 def test_safe_gradients_pass_the_guards(build):
     gradient = jax.grad(lambda x: jb.expected_regret(*build(x), KEY, 9, 8))(0.3)
     assert np.isfinite(gradient)
     assert gradient != 0
 
 
+@pytest.mark.full_size
 def test_tune_comes_within_15_percent_of_a_fine_grid():
     env, horizon = jb.envs.random_linear(Mean(), dim=3, arms=8), 300
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbandit as jb
+from helpers import quick_only
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._ridge import Steps
 from jaxbandit.losses import Entropic, Expectile, Mean, from_function
@@ -14,7 +15,7 @@ from jaxbandit.losses import Entropic, Expectile, Mean, from_function
 pytestmark = pytest.mark.usefixtures("x64")
 HORIZON = 700
 SEEDS = st.integers(0, 10**6)
-PER_ARM = pytest.mark.parametrize("per_arm", [False, True])
+PER_ARM = pytest.mark.parametrize("per_arm", quick_only([False, True], False))
 RECORD = ("action", {"theta": lambda state, _: state.theta})
 
 
@@ -64,7 +65,7 @@ def assert_same_play(fast, generic, env, per_arm, seed):
 @pytest.mark.parametrize(
     "kind", ["plain", "heavy tails", "collinear", "drifting", "repeated", "constant", "sparse"]
 )
-@pytest.mark.parametrize("p", [0.01, 0.2, 0.95])
+@pytest.mark.parametrize("p", quick_only([0.01, 0.2, 0.95], 0.01))
 @settings(max_examples=5)
 @given(seed=SEEDS)
 def test_the_working_set_is_exact(per_arm, kind, p, seed):
@@ -74,6 +75,7 @@ def test_the_working_set_is_exact(per_arm, kind, p, seed):
 
 @PER_ARM
 @given(seed=SEEDS, gamma=st.sampled_from([-3.0, -0.5, 0.01, 2.0]))
+@pytest.mark.slow
 def test_the_summary_of_fixed_actions_is_exact(per_arm, seed, gamma):
     rng = np.random.default_rng(seed)
     noise = jb.envs.GaussianNoise(Mean(), rng.random(3) * 2)

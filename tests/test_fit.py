@@ -41,6 +41,7 @@ def test_the_mean_loss_is_ridge_regression_in_many_dimensions():
 
 @SOLVERS
 @pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
+@pytest.mark.slow
 def test_float32_converges_under_vmap_in_any_units(solver, unit):
     X, y, _ = map(np.array, zip(*(regression(seed, count=2000) for seed in range(6)), strict=True))
     with jax.enable_x64(False):
@@ -62,6 +63,7 @@ def test_damping_reaches_the_entropic_fit_from_far_away(start):
 
 
 @SOLVERS
+@pytest.mark.slow
 def test_a_warm_start_at_the_solution_takes_no_step(solver):
     X, y, _ = regression(2)
     theta = reference.fit(reference.Expectile(0.1), X, y, 1)
@@ -69,6 +71,7 @@ def test_a_warm_start_at_the_solution_takes_no_step(solver):
 
 
 @SOLVERS
+@pytest.mark.slow
 def test_one_failure_is_reported_and_spares_its_batch(solver):
     X, y, _ = regression(3)
     rewards = np.stack([y, np.where(np.arange(60) == 5, np.nan, y)])

@@ -45,6 +45,7 @@ def test_squarecb_weights_by_inverse_gap_and_stays_a_distribution():
 
 
 @pytest.mark.parametrize("kind", [jb.Thompson, jb.SquareCB])
+@pytest.mark.slow
 def test_learns_an_easy_problem(kind):
     env = jb.envs.gaussian_expectile(0.2, scales=(0.2, 0.5))
     policy = kind(EXPECTILE, warmup=2, per_arm=True, refit_growth=1.1)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import LINEAR_POLICIES, finite_differences, keys
+from helpers import LINEAR_POLICIES, finite_differences, keys, quick_only
 from jaxbandit.losses import Entropic, Expectile
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -24,6 +24,7 @@ def assert_matches(gradient, fn, point):
 
 @LOSSES
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+@pytest.mark.slow
 def test_fit_has_implicit_gradients(kind, level, solver):
     @jax.jit
     def fn(point):
@@ -41,6 +42,7 @@ def test_risk_has_implicit_gradients(kind, level):
     assert_matches(jax.grad(fn)(point), fn, point)
 
 
+@pytest.mark.slow
 def test_a_sample_without_weight_has_a_gradient_in_its_weight_and_none_that_overflows():
     def fitted(weights):
         return jb.fit(jb.losses.Mean(), [[1.0], [1.0]], [2.0, 4.0], 1.0, weights).theta[0]
@@ -66,7 +68,7 @@ POLICIES = {
 }
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb"))
 def test_rollout_differentiates_both_ways_under_jit_and_vmap(name):
     features = np.array([[1.0, 0.0], [0.3, 0.8], [0.0, 0.0]])
 
@@ -88,6 +90,7 @@ def test_rollout_differentiates_both_ways_under_jit_and_vmap(name):
         assert_matches(gradient, lambda point: forward(point)[1], point)
 
 
+@pytest.mark.slow
 def test_reverse_mode_does_not_store_the_history_of_every_round():
     def temporary_bytes(horizon):
         def fn(scale):

@@ -1,10 +1,12 @@
 """The theorems on seeded runs, with margins that a wrong algorithm would miss."""
 
 import numpy as np
+import pytest
 
 import jaxbandit as jb
 from jaxbandit import theory
 
+pytestmark = pytest.mark.full_size
 HORIZONS = 10**3, 10**4, 10**5
 
 

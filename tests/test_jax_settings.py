@@ -77,10 +77,13 @@ MODES = {
     "debug_nans": lambda: jax.debug_nans(True),
     "rank_promotion": lambda: jax.numpy_rank_promotion("raise"),
 }
+DEBUGGED = (
+    ["thompson_mean", "exact", "ogd", "auto", "softmax", "ucb", "explore_then_commit", "tsallis", "beta_thompson"]
+)
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", quick_only(POLICIES, "thompson_mean"))
+@pytest.mark.parametrize("name", quick_only(DEBUGGED, "thompson_mean"))
 def test_a_debugging_mode_changes_nothing(name, mode):
     def simulate():
         env, record = PROBLEMS["fresh"][0], ("action", "log_prob")
@@ -89,6 +92,29 @@ def test_a_debugging_mode_changes_nothing(name, mode):
     with MODES[mode]():
         debugged = simulate()
     np.testing.assert_array_equal(debugged.action, simulate().action)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [3, 30])
+@pytest.mark.parametrize("name", ["exact", "exact_per_arm", "lazy", "auto", "linucb"])
+def test_no_path_promotes_a_rank(name, dim):
+    env = jb.envs.random_linear(jb.losses.Mean(), dim=dim)
+    with jax.numpy_rank_promotion("raise"):
+        run = jax.eval_shape(
+            lambda key: jb.rollout(POLICIES[name], env, key, 900), jax.random.key(0)
+        )
+    assert run.regret.shape == (900,)
+
+
+@pytest.mark.slow
+def test_the_working_set_is_rebuilt_without_jit():
+    exact, rng = jb.estimators.Exact(jb.losses.Expectile(0.1)), np.random.default_rng(0)
+    state, rewards = exact.start(jb.Spec(1, 1, 64)), np.append(rng.normal(size=34), -99)
+    for reward in rewards[:-1]:
+        state = exact.update(state, [1.0], reward)
+    with jax.disable_jit():
+        state = exact.update(state, [1.0], rewards[-1])
+    assert state.theta == pytest.approx(jb.fit(exact.loss, np.ones((35, 1)), rewards).theta, 1e-4)
 
 
 @pytest.mark.slow

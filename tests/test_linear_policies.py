@@ -11,7 +11,7 @@ import pytest
 
 import jaxbandit as jb
 import reference
-from helpers import EXPECTILE, LINEAR_POLICIES, keys, random_tape, replay, run_python
+from helpers import EXPECTILE, LINEAR_POLICIES, keys, quick_only, random_tape, replay, run_python
 from jaxbandit.losses import Entropic, Expectile, Mean
 from jaxbandit.projections import Ball, Box
 
@@ -51,8 +51,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("algorithm", "loss", "projection", "options"), CASES)
-def test_actions_and_scores_equal_the_reference(algorithm, loss, projection, options):
+@pytest.mark.parametrize("case", quick_only(range(len(CASES)), 0, 1, 3, 9, 11))
+def test_actions_and_scores_equal_the_reference(case):
+    algorithm, loss, projection, options = CASES[case]
     tape = features, rewards, mask = random_tape(seed=len(options))
     ours, theirs = SHARED | options, SHARED | options
     theirs.pop("solver", None)
@@ -91,6 +92,7 @@ def test_kappa_follows_a_change_of_p():
 
 
 @EVERY_POLICY
+@pytest.mark.slow
 def test_learns_an_easy_problem(policy):
     env = jb.envs.random_linear(EXPECTILE, dim=3, arms=5, noise_scale=0.2)
     with jax.enable_x64(False):
@@ -99,6 +101,7 @@ def test_learns_an_easy_problem(policy):
 
 
 @EVERY_POLICY
+@pytest.mark.slow
 def test_an_unplayed_arm_is_tried_although_all_rewards_are_large(policy):
     env = jb.envs.Linear([100, 100, 101], np.eye(3), jb.envs.GaussianNoise(EXPECTILE, 0.1))
     for remedy in ({"theta_bound": 200}, {"warmup": 1}):
@@ -107,6 +110,7 @@ def test_an_unplayed_arm_is_tried_although_all_rewards_are_large(policy):
 
 
 @EVERY_POLICY
+@pytest.mark.slow
 def test_scores_are_finite_on_sparse_data(policy):
     features = np.tile([[1.0, 0.0, 0.0], [1.0, 0.0, 2.0], [0.0, 0.0, 0.0]], (300, 1, 1))
     arms, rewards = np.arange(300) % 3, np.zeros(300)
@@ -133,6 +137,7 @@ def test_ties_are_uniform_over_the_available_arms_and_repeatable(policy):
 
 
 @pytest.mark.parametrize("loss", [Mean(), Expectile(0.1), Entropic(-1), Entropic(1)], ids=repr)
+@pytest.mark.full_size
 def test_ogd_converges_to_theta_under_uniform_play(loss):
     theta = np.array([0.6, -0.3])
     actions = lambda key: jax.random.normal(key, (2, 2))  # noqa: E731
@@ -143,6 +148,7 @@ def test_ogd_converges_to_theta_under_uniform_play(loss):
 
 
 @pytest.mark.parametrize("name", ["linucb", "ogd"])
+@pytest.mark.full_size
 def test_widths_stay_accurate_over_a_million_float32_updates(name):
     rng = np.random.default_rng(0)
     common = rng.normal(size=(10**6, 1)) + 2
@@ -179,6 +185,7 @@ for name, policy in LINEAR_POLICIES.items():
 """
 
 
+@pytest.mark.slow
 def test_a_state_restored_in_another_process_goes_on_unchanged(tmp_path, request):
     features, rewards, _ = random_tape(0, horizon=200)
     unbroken, arms = {}, np.zeros(100, int)

@@ -158,6 +158,7 @@ def test_identical_arms_are_chosen_alike(kind):
 
 
 @EVERY_KIND
+@pytest.mark.slow
 def test_learns_alike_alone_in_a_batch_and_in_other_units(kind):
     rewards = (np.random.default_rng(1).random((3000, 3)) < [0.1, 0.9, 0.2]) * 1.0
     mask = random_tape(1, 3000, 3)[2]

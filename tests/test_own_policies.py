@@ -34,7 +34,7 @@ def test_the_manuals_ensemble_is_short_public_and_estimates_what_fit_does():
         run = jb.rollout(policy, env, KEY, 400, record="features")
         expected = jb.fit(LOSS, run.records["features"], run.reward, reg=0.1).theta
     np.testing.assert_allclose(run.state[0].theta, expected, rtol=1e-9)
-    assert run.regret[-1] < 400 * 0.7 / 10  # Uniform play loses about 0.7 a round.
+    assert np.array(run.regret)[-1] < 400 * 0.7 / 10  # Uniform play loses about 0.7 a round.
 
 
 class Witness(jb.Policy):

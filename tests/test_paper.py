@@ -10,6 +10,7 @@ from matplotlib.image import imread
 import jaxbandit as jb
 from jaxbandit._cli import main
 
+pytestmark = pytest.mark.full_size
 LAZY_MEDIANS = {"gaussian_expectile": 83, "bernoulli_entropic": 89, "linear_expectile": 200}
 
 

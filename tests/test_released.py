@@ -15,8 +15,9 @@ from released import FOLDER, HORIZON, POLICIES, PROBLEMS, TAUGHT
 FOLLOWING = np.load(FOLDER / "following.npz")
 
 
-@pytest.mark.parametrize("problem", quick_only(PROBLEMS, "fixed"))
-@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb", "ogd", "subclass", "tsallis"))
+@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.full_size
 def test_a_seed_gives_the_same_play_in_float64(name, problem):
     expected = np.load(FOLDER / "actions.npz")[f"{name}/{problem}"]
     np.testing.assert_array_equal(released.play(name, problem), expected)

@@ -41,8 +41,8 @@ def test_a_prior_of_zero_that_locks_in_is_reported_and_theta_prior_mends_it(name
     assert share_of_best_arm(mended) > 0.8
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.full_size
 def test_ordinary_problems_raise_no_alarm(name):
     envs = [
         jb.envs.Gaussian([0.5, 0.9, 0.1, -3]),

@@ -47,12 +47,14 @@ def chunk_files(folder):
     return sorted(folder.glob("*.npz"))
 
 
+@pytest.mark.full_size
 def test_each_point_equals_its_own_simulation(unbroken):
     assert unbroken.regret.dims == ("policy", "sigma", "p", "run", "t")
     alone = jb.simulate(*build(0.3, 0.1), HORIZON, RUNS, every=5000, record="action")
     xr.testing.assert_equal(unbroken.sel(sigma=0.3, p=0.1, drop=True), alone)
 
 
+@pytest.mark.slow
 def test_points_compile_once_per_structure_and_may_differ_in_shape():
     def build(dim, length, sigma):
         loss = jb.losses.Mean()
@@ -90,6 +92,7 @@ def test_a_bad_grid_is_refused(grid, message):
         run_sweep(grid=grid)
 
 
+@pytest.mark.full_size
 def test_a_rerun_plays_only_the_missing_and_the_damaged_chunks(tmp_path, unbroken):
     assert run_sweep(tmp_path).identical(unbroken)
     missing, truncated, emptied, flipped = chunk_files(tmp_path)[::17][:4]
@@ -106,6 +109,7 @@ def test_a_rerun_plays_only_the_missing_and_the_damaged_chunks(tmp_path, unbroke
 
 
 @pytest.mark.parametrize("failure", [OSError("No space left on device"), KeyboardInterrupt()])
+@pytest.mark.full_size
 def test_a_failed_write_or_ctrl_c_loses_no_finished_chunk(tmp_path, monkeypatch, unbroken, failure):
     def savez(file, write=np.savez, **arrays):
         if len(chunk_files(tmp_path)) < 5:
@@ -122,6 +126,7 @@ def test_a_failed_write_or_ctrl_c_loses_no_finished_chunk(tmp_path, monkeypatch,
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 
 
+@pytest.mark.full_size
 def test_a_sweep_that_is_killed_resumes_on_two_devices(tmp_path, unbroken):
     out = str(tmp_path / "out")
     code = f"import sys, test_sweep as t; t.jb.save(t.run_sweep({out!r}), sys.argv[1])"
@@ -138,6 +143,7 @@ def test_a_sweep_that_is_killed_resumes_on_two_devices(tmp_path, unbroken):
     xr.testing.assert_equal(jb.load(tmp_path / "a.nc"), unbroken)
 
 
+@pytest.mark.full_size
 def test_a_dask_cluster_may_lose_a_worker(tmp_path, monkeypatch, unbroken):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

@@ -21,6 +21,7 @@ VALID = {
 
 
 @pytest.mark.parametrize(("policy", "loss"), VALID.values(), ids=VALID)
+@pytest.mark.slow
 def test_a_valid_sigma_keeps_every_statement_and_a_tiny_one_does_not(policy, loss):
     env = jb.envs.random_linear(loss, dim=3, arms=5, noise_scale=0.5)
     policy = dataclasses.replace(policy, reg=0.05)
@@ -35,6 +36,7 @@ def test_a_valid_sigma_keeps_every_statement_and_a_tiny_one_does_not(policy, los
 
 
 @pytest.mark.parametrize("per_arm", [False, True])
+@pytest.mark.slow
 def test_diagnostics_equal_their_definitions(per_arm):
     loss, env = reference.Expectile(0.1), jb.envs.linear_expectile()
     policy = jb.ConvexLinUCB(Expectile(0.1), reg=0.3, sigma=0.2, warmup=9, per_arm=per_arm)
@@ -108,6 +110,7 @@ def test_plot_regret_overlays_bounds_and_can_show_the_mean():
     np.testing.assert_allclose(ax.lines[1].get_ydata(), bound(np.arange(1, 51)))
 
 
+@pytest.mark.slow
 def test_the_ellipses_are_the_edges_of_the_confidence_sets():
     env = jb.envs.random_linear(LOSS, dim=2, arms=3, noise_scale=0.5)
     policy = VALID["global"][0]

@@ -27,10 +27,10 @@ def gram(x: Float[Array, "d n"], weights: Float[Array, " n"]) -> Float[Array, "d
     """Σ wₛ xₛ xₛᵀ over the columns of `x`."""
     dim, count = x.shape
     if dim > SMALL_DIM:
-        return matmul(x * weights, x.T)
+        return matmul(x * weights[None], x.T)
 
     def fused() -> Array:
-        return jnp.sum(x[:, None] * (x * weights)[None], axis=-1)
+        return jnp.sum(x[:, None] * (x * weights[None])[None], axis=-1)
 
     def row_by_row() -> Array:
         # On a CPU, XLA vectorises matrix-vector products, but no other sum over a long axis.
@@ -90,6 +90,12 @@ class Metric(NamedTuple):
         else:
             white = jnp.sum(root.reshape(-1, *root.shape[-2:]) * features[:, None], axis=-1)
         return safe_sqrt(jnp.sum(white**2, axis=-1))
+
+    def resolves(self, gram: Float[Array, "d d"], ridge: Real) -> Array:
+        """False if, in factorising `gram`, rounding has swamped both a pivot and the ridge."""
+        rounding = jnp.finfo(gram.dtype).eps * jnp.diagonal(gram)
+        lost = 6 * rounding * jnp.diagonal(self.root.value) ** 2 > 1
+        return ~jnp.any(lost & (rounding > 1000 * ridge))
 
     def information_gain(self) -> Float[Array, ""]:
         """log det A − d log λ, over all blocks."""

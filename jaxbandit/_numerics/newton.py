@@ -27,6 +27,7 @@ class _Search(NamedTuple):
     error: Array
     damping: Array
     idle: Array  # Iterations since the gradient last halved.
+    resolved: Array
     iterations: Array
 
     def converged(self) -> Array:
@@ -58,8 +59,9 @@ def newton(objective: Objective, reg: Real, start: Array) -> Solution:
         halved = largest_ratio(there.gradient, here.tolerance) <= here.error() / 2
         idle = jnp.where(accepted & halved, 0, search.idle + 1)
         theta, there, error = select(accepted, (theta, there, error), search[:3])
+        resolved = metric.resolves(here.hessian, reg)
         damping = jnp.where(accepted, 1, search.damping / 2)
-        return _Search(theta, there, error, damping, idle, search.iterations + 1)
+        return _Search(theta, there, error, damping, idle, resolved, search.iterations + 1)
 
     def unfinished(search: _Search) -> Array:
         hopeful = jnp.isfinite(search.at_theta.value) & (search.damping > 0)
@@ -68,6 +70,7 @@ def newton(objective: Objective, reg: Real, start: Array) -> Solution:
     at_start, zero = objective(start), jnp.int32(0)
     # This bounds both errors, and needs no factorisation.
     error = largest_ratio(at_start.gradient, at_start.sum_tolerance)
-    search = _Search(start, at_start, error, jnp.ones_like(error), zero, zero)
+    search = _Search(start, at_start, error, jnp.ones_like(error), zero, jnp.array(True), zero)
     search = lax.while_loop(unfinished, iterate, search)
-    return Solution(search.theta, search.at_theta.hessian, search.converged(), search.iterations)
+    converged = search.converged() & search.resolved
+    return Solution(search.theta, search.at_theta.hessian, converged, search.iterations)

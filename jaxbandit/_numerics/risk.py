@@ -79,7 +79,7 @@ def _keeps_rising(increasing: Callable[[Array], Array], root: Array, reach: Arra
     """Whether the function leaves 0 on this side. One that only tends to 0 is rounded to it."""
 
     def probe(step: Array, rising: Array) -> Array:
-        value = increasing(root + reach * 4 ** step.astype(root.dtype)) * jnp.sign(reach)
+        value = increasing(root + reach * 4 ** jnp.asarray(step, root.dtype)) * jnp.sign(reach)
         return jnp.where(jnp.isnan(value), rising, value > 0)
 
     return lax.fori_loop(0, 6, probe, jnp.array(True))

@@ -4,12 +4,13 @@ from collections import deque
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxbandit._policies.auto_bandit import AutoState
 from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.multi_armed import ArmState
-from jaxbandit._storage.state_schema import children, joined
+from jaxbandit._storage.state_schema import children, joined, leaf_names
 from jaxbandit.estimators._exact import Solved
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._lazy import Refitted
@@ -60,6 +61,10 @@ _COPIED = {
 
 def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
     """Give each array the name that it has in format 2. `like` is a fresh state."""
+    fresh = dict(zip(leaf_names(like), jax.tree.leaves(like), strict=True))
+    shapes = {name: np.shape(leaf) for name, leaf in fresh.items() if eqx.is_array_like(leaf)}
+    if [*shapes.values()] == [array.shape for array in arrays]:  # Written by today's code.
+        return dict(zip(shapes, arrays, strict=True))
     left, named = deque(arrays), {}
 
     def read(node: Any, prefix: str) -> None:

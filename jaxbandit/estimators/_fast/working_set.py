@@ -73,7 +73,7 @@ class WorkingSet(NamedTuple):
         slot = kept & (jnp.arange(len(self.y)) == self.size)
         folded = expand(loss, self.anchor, x, y, jnp.where(kept, 0, sample.weight)[None])
         return self._replace(
-            x=jnp.where(slot, x, self.x),
+            x=jnp.where(slot[None], x, self.x),
             y=jnp.where(slot, y, self.y),
             weight=jnp.where(slot, sample.weight, self.weight),
             size=self.size + kept.astype(jnp.int32),
@@ -169,7 +169,7 @@ def _widest_radius(margins: Array, room: int) -> Array:
         exponent, best = search
         radius = jnp.exp2(exponent)
         fits = jnp.sum(margins < radius, dtype=jnp.int32) <= room
-        stride = jnp.exp2(5 - step.astype(exponent.dtype))
+        stride = jnp.exp2(5 - jnp.asarray(step, exponent.dtype))
         return exponent + jnp.where(fits, stride, -stride), jnp.where(fits, radius, best)
 
     zero = jnp.zeros((), margins.dtype)
