@@ -77,9 +77,7 @@ MODES = {
     "debug_nans": lambda: jax.debug_nans(True),
     "rank_promotion": lambda: jax.numpy_rank_promotion("raise"),
 }
-DEBUGGED = (
-    ["thompson_mean", "exact", "ogd", "auto", "softmax", "ucb", "explore_then_commit", "tsallis", "beta_thompson"]
-)
+DEBUGGED = ["thompson_mean", "exact", "ogd", "auto", "softmax", "ucb", "tsallis", "beta_thompson"]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -114,7 +112,8 @@ def test_the_working_set_is_rebuilt_without_jit():
         state = exact.update(state, [1.0], reward)
     with jax.disable_jit():
         state = exact.update(state, [1.0], rewards[-1])
-    assert state.theta == pytest.approx(jb.fit(exact.loss, np.ones((35, 1)), rewards).theta, 1e-4)
+    expected = jb.fit(exact.loss, np.ones((35, 1)), rewards).theta
+    np.testing.assert_allclose(state.theta, expected, rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -62,6 +62,6 @@ _RECORD: Any = "log_prob", {"log_likelihood": _log_likelihood}
 
 def _score(log_probs: Array, regret_to_go: Array) -> Array:
     """For each run, a zero whose gradient is Σₜ ∇log pₜ × (regret-to-go − the other runs' mean)."""
-    others = (jnp.sum(regret_to_go, axis=0) - regret_to_go) / max(1, len(regret_to_go) - 1)
+    others = (jnp.sum(regret_to_go, axis=0)[None] - regret_to_go) / max(1, len(regret_to_go) - 1)
     log_probs = jnp.where(jnp.isnan(log_probs), 0, log_probs)  # Intractable, and so refused.
     return jnp.sum((log_probs - lax.stop_gradient(log_probs)) * (regret_to_go - others), axis=1)
