@@ -97,8 +97,8 @@ ACCEPTED = {
         "reg": 0.5,
         "p": 0.2,
         "env_p": 0.2,
-        "scale": 0.5,
-        "jitter": 0.1,
+        "scale": 0.8,
+        "jitter": 0.3,
         "theta": 0.9,
     },
 }
@@ -115,11 +115,14 @@ def test_the_gradient_matches_finite_differences_on_a_published_experiment(bonus
     differentiate = jax.jit(jax.grad(regret))
     gradients = [differentiate(point, key) for key in keys(20, seed=1)]
     for name, value in point.items():
-        ends = [linear_expectile(bonus, **{name: value * factor}) for factor in (0.85, 1.15)]
-        low, high = (jb.simulate(*end, horizon, runs, every=horizon).regret.values for end in ends)
-        truth, truth_error = mean_and_error((high - low).ravel() / (0.3 * value))
+        step = 1.0 if name == "delta" else 0.2  # In the logarithm, where δ acts almost linearly.
+        moved = [point | {name: value * np.exp(h)} for h in (-step, step)]
+        ends = [linear_expectile(bonus, **each) for each in moved]
+        low, high = (jb.simulate(*end, horizon, 3 * runs, every=horizon).regret for end in ends)
+        truth, truth_error = mean_and_error((high - low).values.ravel() / (2 * step * value))
         mean, error = mean_and_error([gradient[name] for gradient in gradients])
-        assert abs(mean - truth) < 4 * np.hypot(error, truth_error), name
+        tolerance = 4 * np.hypot(error, truth_error)
+        assert abs(mean - truth) < tolerance < abs(truth), name  # So a gradient of 0 fails.
 
 
 def test_the_value_is_the_mean_of_simulate_or_nan_after_a_fault():

@@ -208,3 +208,35 @@ def test_the_faults_and_the_guards_of_an_estimator_hold_in_a_users_policy():
     with pytest.raises(ValueError, match='metric="global"'):
         jax.eval_shape(jax.grad(lambda reg: regret(reg, "local")), 1.0)
     assert jax.eval_shape(jax.grad(lambda reg: regret(reg, "global")), 1.0).shape == ()
+
+
+@pytest.mark.parametrize(
+    ("learnt", "message"),
+    [(None, "laid out as `start` gave it"), ({"n": 0.5}, r"state\['n'\] is float32\[\]")],
+)
+def test_a_state_that_changes_its_layout_is_refused_by_name(learnt, message):
+    class Forgetful(jb.Uniform):
+        def start(self, spec):
+            return {"n": 0}
+
+        def learn(self, state, features, choice, reward):
+            return learnt
+
+    with pytest.raises(TypeError, match=message):
+        jb.simulate(Forgetful(), ENV, 5, 1)
+
+
+def test_a_record_that_fails_is_named():
+    with pytest.raises(TypeError, match=r"In record\['count'\]"):
+        jb.simulate(jb.UCB(), ENV, 5, 1, record={"count": lambda state, _: state["count"]})
+
+
+def test_diagnose_refuses_a_batch_of_estimates():
+    class Batched(jb.Uniform):
+        estimator: jb.estimators.Estimator
+
+        def start(self, spec):
+            return jax.vmap(lambda _: self.estimator.start(spec))(jnp.arange(4))
+
+    with pytest.raises(ValueError, match="a batch of estimates"):
+        jb.theory.diagnose(Batched(jb.estimators.Ridge()), ENV, 5, 1)

@@ -100,3 +100,16 @@ def test_a_users_policy_and_state_may_gain_fields(tmp_path):
     assert new["net"](jnp.ones(2)) == old.net(jnp.ones(2))
     with pytest.raises(ValueError, match="patience was not set, and is now 4"):
         jb.load_state(tmp_path / "state", Mine(patience=4), SPEC)
+
+
+def test_a_plain_tuple_that_has_grown_is_refused(tmp_path):
+    def policy(entries):
+        class Mine(jb.Uniform):
+            def start(self, spec):
+                return {"sums": tuple(jnp.full(2, i) for i in range(entries))}
+
+        return Mine()
+
+    jb.save_state(tmp_path / "state", policy(2), policy(2).start(SPEC))
+    with pytest.raises(ValueError, match="gained entry sums/2"):
+        jb.load_state(tmp_path / "state", policy(3), SPEC)

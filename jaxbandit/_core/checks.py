@@ -108,6 +108,21 @@ def returned(name: str, value: Any, like: jax.Array) -> jax.Array:
     return jax.numpy.asarray(value, like.dtype)
 
 
+def same_layout(name: str, state: Any, like: Any) -> None:
+    """A compiled loop cannot carry a state that changes its fields, shapes or types."""
+    before: Any = jax.tree.structure(like)
+    if before != (after := jax.tree.structure(state)):
+        raise TypeError(f"{name} must be laid out as `start` gave it, {before}, got {after}")
+    for (path, old), new in zip(
+        jax.tree.leaves_with_path(like), jax.tree.leaves(state), strict=True
+    ):
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise TypeError(
+                f"in {name}, state{jax.tree_util.keystr(path)} is {new.dtype}{list(new.shape)}, "
+                f"but `start` gave {old.dtype}{list(old.shape)}. Make the two agree"
+            )
+
+
 def gaps(value: Any) -> None:
     array("gaps", value, K=None)
     number("the least of the gaps, the best arm's,", value.min(), "0", lambda gap: gap == 0)

@@ -32,8 +32,8 @@ class Lesson(NamedTuple):
     extras: dict[str, Array]
 
     def taught(self, policy: Policy, state: Any) -> Any:
-        state = policy.learn(state, self.features, self.choice, self.reward, **self.extras)  # type: ignore[arg-type]
-        return cast_floats(state)
+        features: Any = self.features
+        return cast_floats(policy.learn(state, features, self.choice, self.reward, **self.extras))
 
 
 class Position(NamedTuple):
@@ -113,6 +113,7 @@ class Game(eqx.Module):
         features, mask, choice, reward = round.features, round.mask, lesson.choice, lesson.reward
         policy = self.policy.commit(position.policy, features, choice)
         policy, pending = self._feed_back(policy, position.pending, lesson, t)
+        checks.same_layout("the state after commit and learn", policy, like=position.policy)
 
         offered = jnp.any(mask)
         gap = jnp.where(offered, round.best - take(round.values, choice.arm), 0)

@@ -66,10 +66,14 @@ def probed(probes: Mapping[str, Probe], states: tuple[Any, Any], strict: bool) -
     for name, probe in probes.items():
         try:
             value = probe(*states)
-        except AttributeError:
-            if strict:
-                raise
-            continue
+        except Exception as error:
+            if not strict and isinstance(error, AttributeError | KeyError):
+                continue
+            error.add_note(
+                f"In record[{name!r}]. To record it for some policies only, give a dict from "
+                "their names to functions."
+            )
+            raise
         if isinstance(value, jax.Array | np.ndarray | np.number | int | float):
             values[name] = jnp.asarray(value)
         elif strict or value is not None:

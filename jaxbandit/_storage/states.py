@@ -1,8 +1,10 @@
 """Saving and loading the state of a policy."""
 
+import itertools
 import json
 import os
 import zipfile
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from jaxbandit._policies.base import Policy, wanted
 from jaxbandit._storage import format1
 from jaxbandit._storage.atomic import replacing
 from jaxbandit._storage.settings import describe, differences
-from jaxbandit._storage.state_schema import leaf_names
+from jaxbandit._storage.state_schema import joined, leaf_names
 from jaxbandit.estimators import Estimator
 
 FORMAT_VERSION = 2
@@ -101,12 +103,29 @@ def _filled(like: Any, arrays: dict[str, np.ndarray]) -> Any:
         _restored(name, leaf, arrays[name]) if name in arrays else leaf
         for name, leaf in zip(names, leaves, strict=True)
     ]
+    _check_positions(names, arrays)
     if extra := sorted(set(arrays) - set(names)):
         raise ValueError(
             f"it has a field {extra[0]}, which a fresh state lacks (the spec's horizon and "
             "fixed_actions decide how samples are kept)"
         )
     return jax.tree.unflatten(structure, filled)
+
+
+def _check_positions(names: list[str], stored: Collection[str]) -> None:
+    """A new entry of a plain tuple may have moved the others, which have no names to tell by."""
+    known = {parent for name in stored for parent in _ancestry(name)}
+    for name in names:
+        new = next((parent for parent in _ancestry(name) if parent not in known), "")
+        if new.rpartition("/")[2].isdigit():
+            raise ValueError(
+                f"a plain tuple has gained entry {new}, so the stored entries cannot be placed "
+                "(only a dict or a NamedTuple can gain fields)"
+            )
+
+
+def _ancestry(name: str) -> Iterator[str]:
+    return itertools.accumulate(name.split("/"), joined)
 
 
 def _restored(name: str, like: Any, stored: np.ndarray) -> Any:

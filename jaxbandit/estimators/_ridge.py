@@ -11,7 +11,7 @@ from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.summation import Sum
 from jaxbandit.estimators._base import Estimate, Estimator
 from jaxbandit.estimators._sample import Sample
-from jaxbandit.losses import Loss, Mean
+from jaxbandit.losses import Loss, Mean, check_loss
 
 
 class Steps(NamedTuple):
@@ -49,6 +49,7 @@ class Ridge(Estimator):
     loss: Loss = eqx.field(default_factory=Mean)
 
     def __check_init__(self) -> None:
+        check_loss(self.loss)
         if not self.loss._traits().quadratic:
             raise ValueError(f"Ridge fits only losses.Mean(); for {self.loss!r}, use Exact or Lazy")
 

@@ -112,6 +112,8 @@ def _estimate(state: Any) -> Any:
     found = [state] if hasattr(state, "theta") else estimates_in(state)
     if len(found) != 1:
         raise ValueError("the policy's state must have a `theta`, or hold one estimator's state")
+    if np.ndim(getattr(found[0], "rejected", False)):
+        raise ValueError("the policy's state holds a batch of estimates, and this needs just one")
     return found[0]
 
 

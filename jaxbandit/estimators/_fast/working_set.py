@@ -62,8 +62,9 @@ class WorkingSet(NamedTuple):
         nothing = Expansion.zero(origin)
         anchor = lax.stop_gradient(_anchor(origin, nothing.hessian, problem.reg))
         unbounded = jnp.array(jnp.inf, spec.dtype)
-        samples: tuple[Any, ...] = x, x[0], jnp.ones_like(x[0]), jnp.int32(0)
-        return cls(*samples, *anchor, unbounded, nothing.hessian, *_folded(nothing))
+        samples = x, x[0], jnp.ones_like(x[0]), jnp.int32(0)
+        fields: tuple[Any, ...] = *samples, *anchor, unbounded, nothing.hessian, *_folded(nothing)
+        return cls(*fields)
 
     def admit(self, loss: Loss, sample: Sample) -> "WorkingSet":
         """Keep the sample if it is near and there is room. Otherwise fold it."""
