@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 UNOPTIMISED := XLA_FLAGS=--xla_backend_optimization_level=0
 SMOKE := -m pytest -q -p no:cacheprovider tests/test_smoke.py
 
-.PHONY: run test test-all test-versions lint bench
+.PHONY: run test test-all test-versions lint bench gpu-check
 
 run: .venv/.base
 	$(BIN)/jaxbandit paper
@@ -35,6 +35,11 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks
+
+# In the active environment, since that is where a JAX for the GPU is.
+gpu-check:
+	timeout 240 $(PYTHON) -m pytest -v tests/test_gpu.py
+	timeout 230 $(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

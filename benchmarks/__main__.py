@@ -5,7 +5,6 @@ import functools
 import importlib.util
 import os
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +12,11 @@ import jax
 
 import jaxbandit as jb
 from benchmarks import ours, peers, problems
+from benchmarks.first_call import first_call
 from benchmarks.harness import Timing, heading, isolated, row
 from benchmarks.problems import HORIZON, LOSS, policy
 from benchmarks.release import release
+from benchmarks.shapes import dimensions, lockstep
 
 PUBLISHED = jb.envs.linear_expectile()
 
@@ -57,9 +58,6 @@ def published() -> None:
     yardstick = published_yardstick()
     row("Yardstick: exact, in plain JAX", yardstick, yardstick)
     row("Exact, as a NumPy loop", isolated(peers.numpy_loop, published_tape(8)), yardstick)
-    if installed("vowpalwabbit"):
-        timing = isolated(peers.vowpal_wabbit, published_tape(36))
-        row("Vowpal Wabbit, expectile SquareCB", timing, yardstick)
     for name in ("generic", "exact", "lazy", "OGD", "LinUCB"):
         runs = scaled(64 if name == "generic" else 512)
         timing = on_device(ours.simulate, policy(name, per_arm=True), PUBLISHED, runs)
@@ -83,29 +81,34 @@ def random_linear() -> None:
     row("jaxbandit, exact", on_device(ours.simulate, policy("exact"), env, scaled(64)), yardstick)
 
 
+def pymab_rows(peer: Callable[..., Timing], runs: int) -> Timing:
+    whole, loop = (isolated(peer, runs, whole) for whole in (True, False))
+    row("pymab, its whole call", whole, loop)
+    row("pymab, its Rust loop alone", loop, loop)
+    return loop
+
+
 def pymab() -> None:
     heading("Per-arm LinUCB with a constant radius, K = d = 10, T = 1,500", "× pymab")
     if not installed("pymab"):
         return
     linucb, env = jb.LinUCB(sigma=0, per_arm=True), problems.gaussian_contexts()
-    peer = isolated(peers.pymab_linucb, 32)
-    row("pymab's own loop, fresh contexts", peer, peer)
-    row("jaxbandit, fresh contexts", on_device(ours.simulate, linucb, env, scaled(256)), peer)
+    peer = pymab_rows(peers.pymab_linucb, 32)
+    row("jaxbandit", on_device(ours.keeping_every_round, linucb, env, scaled(256)), peer)
     tape = isolated(problems.tape, env, 1)
     peer, env = isolated(peers.pymab_linucb_on_tape, tape), jb.envs.Scripted(*(a[0] for a in tape))
-    row("pymab, contexts drawn beforehand", peer, peer)
+    row("pymab from Python, on contexts drawn beforehand", peer, peer)
     row("jaxbandit, the same contexts", on_device(ours.simulate, linucb, env, scaled(256)), peer)
 
 
 def multi_armed() -> None:
-    heading("Bernoulli arms, K = 10, T = 1,500", "× pymab's UCB")
+    heading("Bernoulli arms, K = 10, T = 1,500", "× pymab's UCB loop")
     if not installed("pymab"):
         return
-    peer, env = isolated(peers.pymab_ucb, 64), jb.envs.Bernoulli(problems.ARM_MEANS)
-    row("pymab's own loop, UCB", peer, peer)
+    peer, env = pymab_rows(peers.pymab_ucb, 64), jb.envs.Bernoulli(problems.ARM_MEANS)
     for kind in (jb.UCB, jb.ExploreThenCommit, jb.Exp3, jb.TsallisINF, jb.BetaThompson):
-        runs = scaled(32 if kind is jb.BetaThompson else 2048)
-        row(f"jaxbandit, {kind.__name__}", on_device(ours.simulate, kind(), env, runs), peer)
+        timing = on_device(ours.keeping_every_round, kind(), env, scaled(1024))
+        row(f"jaxbandit, {kind.__name__}", timing, peer)
 
 
 def auto_bandit() -> None:
@@ -119,8 +122,9 @@ def auto_bandit() -> None:
         "`synthetic_crop`": isolated(jb.envs.synthetic_crop, LOSS),
     }
     for name, env in envs.items():
-        peer = isolated(peers.vowpal_wabbit, isolated(problems.tape, env, 54))
-        row(f"{name}: Vowpal Wabbit, tuned", peer, peer)
+        tape = isolated(problems.tape, env, 36 + 100)
+        peer, (gamma, rate) = isolated(peers.vowpal_wabbit, tape, 36)
+        row(f"{name}: Vowpal Wabbit, γ = {gamma}, rate {rate}", peer, peer)
         row(
             f"{name}: AutoBandit",
             on_device(ours.simulate, jb.AutoBandit(LOSS), env, scaled(200)),
@@ -169,16 +173,6 @@ def sweep() -> None:
         row(name, isolated(ours.sweep, 200, keep, cores=None), alone)
 
 
-def paper() -> None:
-    start = time.perf_counter()
-    isolated(ours.paper_command, cores=2)
-    seconds, budget = time.perf_counter() - start, 500 * HORIZON / published_yardstick().rate
-    print(
-        f"\n### `jaxbandit paper`\n\n{seconds:.0f} s for the whole process on two cores: "
-        f"{seconds / budget:.2f} of the {budget:.0f} s that 500 runs take at the yardstick's rate."
-    )
-
-
 def memory() -> None:
     print("\n### Peak memory of the process, on all cores, keeping 10 rounds of each run\n")
     print("| | Runs | T | Peak (GB) |\n|---|--:|--:|--:|")
@@ -187,21 +181,6 @@ def memory() -> None:
         case = policy(name, per_arm=True), PUBLISHED, runs, horizon, 0
         peak = isolated(ours.simulate, *case, cores=None).peak
         print(f"| {name} | {runs:,} | {horizon:,} | {peak:.2f} |")
-
-
-def agreement() -> None:
-    if device_kind() == "cpu":
-        return
-    print("\n### Share of runs with every choice the same as on the CPU\n")
-    print("| | float64 | float32 |\n|---|--:|--:|")
-    for name in ("LinUCB", "exact", "lazy", "OGD"):
-        case = policy(name, per_arm=True), PUBLISHED
-        double, single = (
-            isolated(ours.agreement_with_cpu, *case, x, cores=None) for x in (True, False)
-        )
-        print(f"| {name} | {double:.3f} | {single:.3f} |")
-        if double < 1 or single < 0.8:
-            raise SystemExit(f"{name} plays differently on the {device_kind()}")
 
 
 SECTIONS = {
@@ -217,9 +196,10 @@ SECTIONS = {
         scaling,
         cores,
         sweep,
-        paper,
+        dimensions,
+        lockstep,
+        first_call,
         memory,
-        agreement,
     )
 }
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -78,8 +79,20 @@ CASES: dict[str, Callable[[], Work]] = {
     "`sweep` with `out=`, 100 points × 40 runs": partial(ours.sweeping, 40, True),
 }
 
+# Runs are given for an accelerator. A CPU, which only rehearses these, plays far fewer.
+_FEWER = 512 if jax.default_backend() == "cpu" else 1
+GPU_CASES: dict[str, Callable[[], Work]] = {
+    "`linear_expectile`, exact, 32,768 runs": partial(published, "exact", 32_768 // _FEWER),
+    "`linear_expectile`, exact, 512 runs": partial(published, "exact", 512 // _FEWER),
+    "The same, T = 15,000": partial(published, "exact", 512 // _FEWER, 15_000),
+    "`linear_expectile`, OGD, 32,768 runs": partial(published, "OGD", 32_768 // _FEWER),
+    "Exact, d = 50, K = 10, 512 runs": partial(linear, "exact", 50, 10, 512 // _FEWER, 1500),
+    "AutoBandit, 20 contexts × 5 arms, 4,096 runs": partial(auto, table, 4096 // _FEWER),
+    "BetaThompson, 131,072 runs": partial(arms, jb.BetaThompson, 131_072 // _FEWER),
+}
+
 if __name__ == "__main__":
-    play, rounds = CASES[sys.argv[1]]()
+    play, rounds = (CASES | GPU_CASES)[sys.argv[1]]()
     for _ in sys.stdin:
         start = time.perf_counter()
         regret = float(np.mean(play()))

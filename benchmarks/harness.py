@@ -16,6 +16,7 @@ class Timing(NamedTuple):
     regret: float  # The mean, at the horizon.
     compilation: float = 0.0  # Seconds.
     peak: float = 0.0  # GB of host memory, for the whole process.
+    error: float = 0.0  # The standard error of the regret.
 
 
 Work = tuple[Callable[[], Any], int]
@@ -30,7 +31,8 @@ def timed(play: Callable[[], Any], rounds: int, repeats: int = 3) -> Timing:
         regrets = np.asarray(play())
         seconds.append(time.perf_counter() - start)
     best = min(seconds[1:] or seconds)
-    return Timing(rounds / best, float(np.mean(regrets)), max(0, seconds[0] - best))
+    error = float(np.std(regrets) / max(1, regrets.size - 1) ** 0.5)
+    return Timing(rounds / best, float(np.mean(regrets)), max(0, seconds[0] - best), error=error)
 
 
 def isolated(fn: Callable[..., Any], *args: Any, cores: int | None = 1) -> Any:
@@ -59,7 +61,8 @@ def heading(title: str, ratio: str) -> None:
 
 
 def row(name: str, timing: Timing, baseline: Timing) -> None:
-    rate, regret, compilation, peak = timing
+    rate, regret, compilation, peak, error = timing
     ratio = float(f"{rate / baseline.rate:.3g}")
     rate = float(f"{rate:.3g}")
-    print(f"| {name} | {rate:,.0f} | {ratio:,g} | {regret:,.0f} | {compilation:.1f} | {peak:.2f} |")
+    mean = f"{regret:,.0f} ± {error:.0f}" if error >= 0.5 else f"{regret:,.0f}"
+    print(f"| {name} | {rate:,.0f} | {ratio:,g} | {mean} | {compilation:.1f} | {peak:.2f} |")

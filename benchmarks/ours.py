@@ -1,7 +1,5 @@
 """Our side of each comparison: all of `simulate`, with its random draws and its dataset."""
 
-import contextlib
-import io
 import re
 import tempfile
 from pathlib import Path
@@ -12,13 +10,24 @@ import numpy as np
 import jaxbandit as jb
 from benchmarks.harness import Timing, Work, timed
 from benchmarks.problems import HORIZON, LOSS
-from jaxbandit._cli import main
 
 
 def simulate(
     policy: jb.Policy, env: jb.Env, runs: int, horizon: int = HORIZON, repeats: int = 3
 ) -> Timing:
     return timed(*simulation(policy, env, runs, horizon), repeats)
+
+
+def keeping_every_round(policy: jb.Policy, env: jb.Env, runs: int) -> Timing:
+    """With the action, the reward and the regret of each, as pymab does."""
+
+    def play() -> np.ndarray:
+        record = "action", "reward"
+        return jb.simulate(policy, env, HORIZON, runs, record=record, progress=False).regret[
+            ..., -1
+        ]
+
+    return timed(play, runs * HORIZON, repeats=10)
 
 
 def simulation(policy: jb.Policy, env: jb.Env, runs: int, horizon: int = HORIZON) -> Work:
@@ -74,21 +83,6 @@ def unswept(runs: int) -> Timing:
 
 def rates(cases: list[tuple]) -> list[float]:
     return [float(f"{simulate(*case, repeats=2).rate:.3g}") for case in cases]
-
-
-def paper_command() -> None:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        main(["paper", "--out", f"{folder}/paper.png"])
-
-
-def agreement_with_cpu(policy: jb.Policy, env: jb.Env, x64: bool, runs: int = 64) -> float:
-    """The share of runs in which the default device makes every choice that the CPU makes."""
-    actions = []
-    for device in (jax.devices()[0], jax.devices("cpu")[0]):
-        with jax.enable_x64(x64), jax.default_device(device):
-            results = jb.simulate(policy, env, HORIZON, runs, record="action", progress=False)
-        actions.append(results.action.values)
-    return float(np.equal(*actions).all(axis=-1).mean())
 
 
 def device_kind() -> str:

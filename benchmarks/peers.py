@@ -1,6 +1,8 @@
 """Other people's loops, and the loops that a user would write. Drawing a tape is not timed."""
 
+import functools
 import itertools
+from typing import Any
 
 import jax
 import numpy as np
@@ -44,14 +46,22 @@ def _numpy_run(features: np.ndarray, rewards: np.ndarray, values: np.ndarray) ->
     return regret
 
 
-def vowpal_wabbit(tape: Tape, tuning_runs: int = 4) -> Timing:
-    """Expectile SquareCB, tuned over 12 settings on the first runs, and measured on the rest."""
-    runs = list(zip(*tape, strict=True))
-    tuning, measured = runs[:tuning_runs], runs[tuning_runs:]
-    grid = itertools.product((0.1, 1, 10, 100), (0.03, 0.3, 3))
-    best = min(grid, key=lambda point: sum(_vowpal_wabbit_run(*run, *point) for run in tuning))
+GAMMAS, LEARNING_RATES = (0.01, 0.1, 0.3, 1, 3, 10, 100), (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)
+
+
+def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, float]]:
+    """Expectile SquareCB at its best γ and learning rate, measured on runs that did not choose it.
+
+    Each stage of the tuning keeps the best quarter of the settings, and gives them more runs.
+    """
+    runs, points = list(zip(*tape, strict=True)), list(itertools.product(GAMMAS, LEARNING_RATES))
+    regret = functools.cache(lambda run, point: _vowpal_wabbit_run(*runs[run], *point))
+    for count in (tuning_runs // 9, tuning_runs // 3, tuning_runs):
+        points.sort(key=lambda point: sum(regret(run, point) for run in range(count)))
+        del points[max(1, len(points) // 4) :]
+    best, measured = points[0], range(tuning_runs, len(runs))
     rounds = len(measured) * tape[1].shape[1]
-    return timed(lambda: [_vowpal_wabbit_run(*run, *best) for run in measured], rounds, repeats=0)
+    return timed(lambda: [regret(run, best) for run in measured], rounds, repeats=0), best
 
 
 def _vowpal_wabbit_run(
@@ -68,38 +78,52 @@ def _vowpal_wabbit_run(
         lines = ["| " + " ".join(f"{i}:{v:.5f}" for i, v in enumerate(x) if v) for x in actions]
         odds = np.array(model.predict(lines))
         arm = np.searchsorted(odds.cumsum(), rng.random() * odds.sum())
-        lines[arm] = f"0:{-reward[arm]}:{odds[arm]} {lines[arm]}"
+        # SquareCB weights no sample. Given its probability, version 9.11 would weight the last arm.
+        lines[arm] = f"0:{-reward[arm]}:1 {lines[arm]}"
         model.learn(lines)
         regret += value.max() - value[arm]
     model.finish()
     return regret
 
 
-def pymab_linucb(runs: int) -> Timing:
-    """pymab's own compiled loop, which draws its contexts."""
+def pymab_linucb(runs: int, whole: bool) -> Timing:
+    """It draws its own contexts."""
     import pymab
     from pymab.policies import LinUCBPolicy
 
     contexts = pymab.GaussianContextProvider(10, 10, std=problems.CONTEXT_SCALE)
     env = pymab.LinearContextualEnvironment(problems.ARM_THETAS, contexts)
-    return _pymab_experiment(env, LinUCBPolicy(n_arms=10, n_features=10), runs)
+    return _pymab_experiment(env, LinUCBPolicy(n_arms=10, n_features=10), runs, whole)
 
 
-def pymab_ucb(runs: int) -> Timing:
+def pymab_ucb(runs: int, whole: bool) -> Timing:
     """With c = 4 its bonus is 2√(ln t / n), where ours has the horizon in place of t."""
     import pymab
     from pymab.policies import UCBPolicy
 
     env = pymab.BanditEnvironment(problems.ARM_MEANS, pymab.BernoulliReward())
-    return _pymab_experiment(env, UCBPolicy(n_arms=10, c=4), runs)
+    return _pymab_experiment(env, UCBPolicy(n_arms=10, c=4), runs, whole)
 
 
-def _pymab_experiment(env: object, policy: object, runs: int) -> Timing:
+def _pymab_experiment(env: Any, policy: Any, runs: int, whole: bool) -> Timing:
+    """Its whole call, most of which validates the results in Python, or its Rust loop alone."""
     import pymab
+    from pymab._backend import run_native_experiment
 
-    config = pymab.ExperimentConfig(horizon=HORIZON, n_replicates=runs, seed=0, backend="rust")
-    experiment = pymab.Experiment(environment=env, policies={"peer": policy}, config=config)
-    return timed(lambda: experiment.run().regret.sum(axis=1), runs * HORIZON)
+    sizes = {"horizon": HORIZON, "n_replicates": runs, "seed": 0}
+    config = pymab.ExperimentConfig(**sizes, backend="rust")
+    problem = {"environment": env, "policies": {"peer": policy}}
+    experiment = pymab.Experiment(**problem, config=config)
+    timing = timed(lambda: experiment.run().regret.sum(axis=1), runs * HORIZON, repeats=3 * whole)
+    if whole:
+        return timing
+
+    def loop() -> float:
+        options = {"reward_coupling": config.reward_coupling, "record_contexts": False}
+        run_native_experiment(**problem, **sizes, **options)
+        return timing.regret
+
+    return timed(loop, runs * HORIZON, repeats=10)._replace(error=timing.error)
 
 
 def pymab_linucb_on_tape(tape: Tape) -> Timing:

@@ -36,10 +36,11 @@ def python(code: Path, *args: str, cores: int = 1, **env: str) -> subprocess.Pop
     return subprocess.Popen(command, cwd=code, env=env, text=True, **pipes)
 
 
-def by_turns(name: str, *codes: Path) -> list[Timing]:
+def by_turns(name: str, *codes: Path, cores: int = 1) -> list[Timing]:
     """The processes take turns, so that a slow spell of the machine hits them alike."""
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(python(c, "-m", "benchmarks.cases", name)) for c in codes]
+        args = "-m", "benchmarks.cases", name
+        workers = [stack.enter_context(python(code, *args, cores=cores)) for code in codes]
         turns = [[_one_call(worker) for worker in workers]]
         while len(turns) < 3 or (len(turns) < 40 and sum(turn[0][0] for turn in turns[1:]) < 2):
             turns.append([_one_call(worker) for worker in workers])

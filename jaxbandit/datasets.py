@@ -50,7 +50,7 @@ def broadbalk(price: float) -> pd.DataFrame:
     0.1-expectile prefer different rates only at prices of 5.5–6.5 and 10.4–12.9. This is an
     example for bandit algorithms, and no farming advice.
 
-    Data: Rothamsted Research (2021), doi:10.23637/rbk1-1796346264-1, CC BY 4.0, by way of
+    Data: Rothamsted Research, as printed in Andrews and Herzberg, Data (1985), by way of
     K. Wright's agridat (MIT).
 
     Args:

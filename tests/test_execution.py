@@ -174,7 +174,9 @@ def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
     def working_bytes(horizon, runs):
         job = job_of(LINEAR_POLICIES[name], horizon, every=horizon // 10)
         width = strategy.choose_strategy(job, runs, jax.devices()).width
-        program = compile_in_turn(job, width, strategy._compile, draws.loop_in_blocks)
+        program = compile_in_turn(
+            job, width, lambda fn, *args: jax.jit(fn).lower(*args).compile(), draws.loop_in_blocks
+        )
         memory = program.call.memory_analysis()
         return memory.temp_size_in_bytes + memory.output_size_in_bytes
 

@@ -1,5 +1,6 @@
 """Each fast path against the generic solve, which a user's copy of the same loss takes."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 
 import jaxbandit as jb
 from helpers import quick_only
+from jaxbandit._core.rarely import rarely
+from jaxbandit.estimators._fast import signs
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._ridge import Steps
 from jaxbandit.losses import Entropic, Expectile, Mean, from_function
@@ -31,9 +34,9 @@ def own_mean(y, xi):
     return (y - xi) ** 2 / 2
 
 
-def hard_tape(kind, seed):
+def hard_tape(kind, seed, dim=4):
     rng = np.random.default_rng(seed)
-    features, noise = rng.normal(size=(HORIZON, 3, 4)), rng.normal(size=(HORIZON, 3))
+    features, noise = rng.normal(size=(HORIZON, 3, dim)), rng.normal(size=(HORIZON, 3))
     if kind == "heavy tails":
         noise = rng.standard_cauchy(noise.shape)
     if kind == "collinear":
@@ -46,7 +49,7 @@ def hard_tape(kind, seed):
         noise = rng.integers(3 if kind == "repeated" else 1, size=noise.shape)
     if kind == "sparse":
         features *= rng.random(features.shape) < 0.3
-    rewards = features @ rng.normal(size=4) / 5 + noise
+    rewards = features @ rng.normal(size=dim) / 5 + noise
     return jb.envs.Scripted(features, rewards)
 
 
@@ -68,9 +71,81 @@ def assert_same_play(fast, generic, env, per_arm, seed):
 @pytest.mark.parametrize("p", quick_only([0.01, 0.2, 0.95], 0.01))
 @settings(max_examples=5)
 @given(seed=SEEDS)
-def test_the_working_set_is_exact(per_arm, kind, p, seed):
+def test_following_the_signs_is_exact(per_arm, kind, p, seed):
     generic = from_function(own_expectile, p=p)
     assert_same_play(Expectile(p), generic, hard_tape(kind, seed), per_arm, seed)
+
+
+@pytest.mark.parametrize("kind", ["plain", "heavy tails", "collinear", "repeated"])
+@settings(max_examples=3)
+@given(seed=SEEDS, p=st.sampled_from([0.01, 0.2]))
+@pytest.mark.slow
+def test_following_the_signs_is_exact_with_60_features(kind, p, seed):
+    generic = from_function(own_expectile, p=p)
+    assert_same_play(Expectile(p), generic, hard_tape(kind, seed, dim=60), False, seed)
+
+
+def learnt(p, X, y, dtype):
+    exact = jb.estimators.Exact(Expectile(p), reg=0.1)
+    start = exact.start(jb.Spec(1, X.shape[1], len(y), dtype))
+    samples = X.astype(dtype), y.astype(dtype)
+    state, _ = jax.lax.scan(lambda state, xy: (exact.update(state, *xy), None), start, samples)
+    assert not any(exact.faults(state).values())
+    return state
+
+
+def reweighted_least_squares(p, X, y):
+    """θ̂, its Hessian and its sandwich standard errors."""
+    theta = np.zeros(X.shape[1])
+    for _ in range(100):
+        weights = 2 * np.where(y < X @ theta, 1 - p, p)
+        hessian = X.T * weights @ X + 0.1 * np.eye(len(theta))
+        theta = np.linalg.solve(hessian, X.T @ (weights * y))
+    influence = np.linalg.solve(hessian, X.T * weights * (y - X @ theta))
+    return theta, hessian, np.linalg.norm(influence, axis=1)
+
+
+def test_a_sample_that_turns_more_signs_than_a_round_may_mend_is_still_fitted():
+    rng = np.random.default_rng(0)
+    X, y = np.ones((120, 1)), np.append(rng.normal(size=119), -1e4)
+    before, after = (reweighted_least_squares(0.7, X[:n], y[:n])[0] for n in (119, 120))
+    assert np.sum((y < before) != (y < after)) > signs._MOST_CHANGES + 12
+    # So wide that the working set holds every sample, and needs no certificate.
+    state = learnt(0.7, np.pad(X, ((0, 0), (0, 11))), y, np.float64)
+    assert state.fit.signs.working_set.certificate is None
+    np.testing.assert_allclose(state.theta[0], after[0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("p", [0.01, 0.2])
+@pytest.mark.parametrize("kind", ["gaussian", "heavy tails", "correlated, with an offset"])
+@pytest.mark.slow
+def test_float32_does_not_drift_in_100_000_rounds(p, kind):
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(100_000, 10)), rng.normal(size=100_000)
+    if kind == "heavy tails":
+        noise = rng.standard_t(2.5, noise.shape)
+    if kind == "correlated, with an offset":
+        X, noise = X[:, :1] + X / 10, noise + 100
+    X[:, 0] = 1
+    y = X @ rng.normal(size=10) + noise
+    theta, hessian, errors = reweighted_least_squares(p, X, y)
+    with jax.enable_x64(False):
+        state = learnt(p, X, y, np.float32)
+        widths = state.metric.widths(jnp.eye(10))
+    assert np.max(np.abs(state.theta - theta) / errors) < 0.1
+    np.testing.assert_allclose(widths, np.diag(np.linalg.inv(hessian)) ** 0.5, rtol=0.01)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_rare_work_in_lockstep_is_done_for_just_the_runs_that_need_it(share):
+    rng = np.random.default_rng(0)
+    needed, values, terms = rng.random(50) < share, rng.random((50, 3)), rng.random(50)
+
+    def run(needed, value, term):
+        return rarely(needed, lambda v, c: v * c[0] + c[1], value, (jnp.array(2.0), term), one_in=8)
+
+    expected = np.where(needed[:, None], 2 * values + terms[:, None], values)
+    np.testing.assert_allclose(jax.vmap(run)(needed, values, terms), expected)
 
 
 @PER_ARM
@@ -93,7 +168,7 @@ def test_the_paths_that_are_compared_really_differ():
         spec = jb.Spec(3, 4, HORIZON, fixed_actions=True)
         return jb.ConvexLinUCB(loss, kappa=1).start(spec).fit
 
-    assert estimator(Expectile(0.1)).working_sets is not None
-    assert estimator(from_function(own_expectile, p=0.1)).working_sets is None
+    assert estimator(Expectile(0.1)).signs is not None
+    assert estimator(from_function(own_expectile, p=0.1)).signs is None
     assert isinstance(estimator(Entropic(1)).data, ActionSummary)
     assert isinstance(estimator(Mean()), Steps)

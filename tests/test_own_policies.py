@@ -238,5 +238,8 @@ def test_diagnose_refuses_a_batch_of_estimates():
         def start(self, spec):
             return jax.vmap(lambda _: self.estimator.start(spec))(jnp.arange(4))
 
+        def learn(self, state, features, choice, reward):
+            return state
+
     with pytest.raises(ValueError, match="a batch of estimates"):
         jb.theory.diagnose(Batched(jb.estimators.Ridge()), ENV, 5, 1)

@@ -26,6 +26,11 @@ def has_users_code(tree: Any) -> bool:
     return any(map(_is_users, jax.tree.leaves(tree, is_leaf=_is_users)))
 
 
+def is_our_class(node: Any) -> bool:
+    """Whether its own methods are ours, whatever its fields hold."""
+    return is_ours(type(node)) and not _is_patched(type(node))
+
+
 def edition_of(tree: Any) -> str | None:
     """None if `tree` has users' code that only its owner knows how to call.
 
@@ -69,7 +74,7 @@ def _is_users(node: Any) -> bool:
         return not is_ours(node.func)
     if node is None or eqx.is_array_like(node) or type(node) in (dict, list, tuple):
         return False
-    return not is_ours(type(node)) or _is_patched(type(node))
+    return not is_our_class(node)
 
 
 def _is_patched(kind: type) -> bool:

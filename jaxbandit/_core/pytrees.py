@@ -117,6 +117,13 @@ def take(tree: T, index: jax.Array | None) -> T:
     )
 
 
+def pick(tree: T, indices: jax.Array) -> T:
+    """Those entries of every leaf, which are vectors. An index past the end gives the last."""
+    return jax.tree.map(
+        lambda leaf: leaf.at[indices].get(mode="clip", wrap_negative_indices=False), tree
+    )
+
+
 def put(tree: T, index: jax.Array | None, row: T) -> T:
     """The inverse of `take`. Unlike `.at[].set` it is no scatter, which one kernel cannot hold."""
     if index is None:
@@ -154,12 +161,3 @@ def computed_once(tree: T, arm: jax.Array) -> T:
     """
     always = arm > jnp.iinfo(arm.dtype).min
     return lax.cond(always, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
-
-
-def rarely(needed: jax.Array, repair: Callable[[T], T], value: T) -> T:
-    """`repair(value)` if `needed`, else `value`. Not differentiable in reverse.
-
-    Under `vmap` a `cond` always runs both branches, but this loop is skipped if no run needs it.
-    """
-    done = jnp.array(False)
-    return lax.while_loop(lambda s: s[0], lambda s: (done, repair(s[1])), (needed, value))[1]

@@ -1,7 +1,7 @@
 """What a policy may know of its problem before the first round."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import float_dtype
@@ -28,7 +28,16 @@ class Spec:
     _: KW_ONLY
     fixed_actions: bool = False
     lockstep: bool = False
+    _one_hot: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for name in ("arms", "dim", "horizon"):
             checks.integer(name, getattr(self, name), minimum=1)
+
+
+class OneHotSpec(Spec):
+    """No action has two entries that are not 0. Only our own policies are told so, since another
+    may change the features on their way to its estimator.
+    """
+
+    _one_hot = True

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxbandit._core import checks, faults
 from jaxbandit._core.pytrees import blank, cast_floats, computed_once, put, take
-from jaxbandit._core.spec import Spec
+from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine import records
 from jaxbandit._engine.records import Probe, Record
 from jaxbandit._numerics.summation import Sum
@@ -21,6 +21,7 @@ from jaxbandit.envs import Env, Round
 # The environment's keys are its own, so every policy meets the same actions and noise.
 _OBSERVE, _CHOOSE, _RESPOND, _LEARN = range(4)
 _BEFORE_ROUND_0 = np.uint32(2**32 - 1)
+_LEAST_ONE_HOT_DIM = 8  # Below this, full matrices are as fast.
 
 
 class Lesson(NamedTuple):
@@ -54,6 +55,7 @@ class Game(eqx.Module):
     horizon: int = eqx.field(static=True)
     feedback_every: int = eqx.field(static=True)
     strict: bool = eqx.field(static=True, default=True)  # Whether every probe must apply.
+    one_hot: bool = eqx.field(static=True, default=False)  # See `structure`.
     edition: str = eqx.field(static=True, default="")  # Of users' code: see `behaviour`.
 
     @classmethod
@@ -87,7 +89,8 @@ class Game(eqx.Module):
             )
         arms, dim = shapes[0]
         fixed = bool(self.env.fixed_actions)
-        return Spec(arms, dim, self.horizon, fixed_actions=fixed, lockstep=lockstep)
+        kind = OneHotSpec if self.one_hot and dim >= _LEAST_ONE_HOT_DIM else Spec
+        return kind(arms, dim, self.horizon, fixed_actions=fixed, lockstep=lockstep)
 
     def start(self, key: Array, lockstep: bool) -> tuple[Position, Array]:
         """The first position, and the key that `round_key` derives each round's from."""

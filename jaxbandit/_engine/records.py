@@ -66,7 +66,7 @@ def probed(probes: Mapping[str, Probe], states: tuple[Any, Any], strict: bool) -
     for name, probe in probes.items():
         try:
             value = probe(*states)
-        except Exception as error:
+        except (AttributeError, LookupError, TypeError) as error:
             if not strict and isinstance(error, AttributeError | KeyError):
                 continue
             error.add_note(

@@ -16,7 +16,6 @@ from jaxbandit._engine.in_turn import compile_in_turn
 from jaxbandit._engine.job import Job
 from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._engine.program import Program
-from jaxbandit._numerics.linalg import SMALL_DIM
 
 _LOG = logging.getLogger("jaxbandit")
 _CPU_CHUNK_ROUNDS = 2**16  # Long enough to hide a dispatch, short enough to share out evenly.
@@ -92,18 +91,13 @@ def compile_program(strategy: Strategy, job: Job) -> Program:
 
 
 def _cpu_attempts(job: Job, width: int) -> Iterator[Callable[[], Program]]:
-    compile = _compile if _has_large_matrices(job) else _as_one_kernel_if_possible
-    attempt = partial(compile_in_turn, job, width, compile)
+    attempt = partial(compile_in_turn, job, width, _as_one_kernel_if_possible)
     # Under `vmap`, other generators give other numbers.
     if job.seed.generator == "threefry2x32":
         yield partial(attempt, threefry.loop_unrolled)
         # Some samplers, and states that hold a key, take only JAX's own keys.
         yield partial(attempt, draws.loop_in_blocks)
     yield attempt
-
-
-def _compile(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
-    return jax.jit(fn).lower(*args).compile()
 
 
 def _as_one_kernel_if_possible(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
@@ -114,9 +108,3 @@ def _as_one_kernel_if_possible(fn: Callable[..., Any], *args: Any) -> Callable[.
     except Exception as error:
         _LOG.info("Not compiled as one kernel: %r", error)
         return traced.lower(*args).compile()
-
-
-def _has_large_matrices(job: Job) -> bool:
-    """Those are better left to XLA's libraries, which one kernel cannot call."""
-    leaves = jax.tree.leaves(job.shapes(lockstep=False)[0].policy)
-    return any(leaf.ndim > 1 and min(leaf.shape[-2:]) > SMALL_DIM for leaf in leaves)

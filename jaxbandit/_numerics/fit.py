@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core import checks
 from jaxbandit._core.editions import fresh_jit
 from jaxbandit._core.pytrees import Real, as_setting, cast_floats, select
+from jaxbandit._numerics.columns import DenseColumns
 from jaxbandit._numerics.erm import SOLVERS, Problem
 from jaxbandit._numerics.linalg import Metric, gram, matmul
 from jaxbandit._numerics.objective import Expansion, Objective, expand, usable
@@ -80,7 +82,7 @@ def _fit(problem: Problem, X: Array, y: Array, weights: Array, start: Array | No
     loss, origin = problem.loss, jnp.zeros(X.shape[1], X.dtype)
     if start is None:
         # Starting among the rewards keeps an exponential loss from overflowing.
-        squares = expand(Mean(), origin, X.T, y, weights)
+        squares = expand(Mean(), origin, DenseColumns(X.T), y, weights)
         start = -Metric.of(squares.hessian, problem.reg).solve(squares.gradient)
         start = select(jnp.all(jnp.isfinite(start)), start, origin)
     start, steps = lax.stop_gradient(start), jnp.int32(0)
@@ -98,10 +100,12 @@ def _fit(problem: Problem, X: Array, y: Array, weights: Array, start: Array | No
 
 
 def _objective(loss: Loss, X: Array, y: Array, weights: Array) -> Objective:
-    def objective(theta: Array) -> Expansion:
-        return expand(loss, theta, X.T, y, weights, usable(loss, y, matmul(X, theta), weights))
+    return Partial(_expand, loss, X, y, weights)
 
-    return objective
+
+def _expand(loss: Loss, X: Array, y: Array, weights: Array, theta: Array) -> Expansion:
+    used = usable(loss, y, matmul(X, theta), weights)
+    return expand(loss, theta, DenseColumns(X.T), y, weights, used)
 
 
 def _verify(

@@ -15,28 +15,48 @@ from jaxbandit._numerics.summation import Sum
 # By default a GPU multiplies float32 matrices with three significant digits.
 matmul = partial(jnp.matmul, precision="highest")
 
-SMALL_DIM = 24
-"""Up to here, plain array code beats library calls, and it can be compiled into one kernel."""
+_SMALL_DIM = 24
+"""Up to here a CPU is fastest on plain sums, and from here on matrix-vector products."""
+_LIBRARY_DIM = 128
+"""From here LAPACK and matrix products gain more than is lost by leaving one kernel."""
 
 
-def matvec(matrix: Float[Array, "d d"], x: Float[Array, " d"]) -> Float[Array, " d"]:
-    return jnp.sum(matrix * x[None], axis=1) if len(x) <= SMALL_DIM else matmul(matrix, x)
+def dot(a: Float[Array, "*rows d"], b: Float[Array, "..."]) -> Float[Array, "*rows"]:
+    """Along the last axis. `b` is one vector, or has a row for each of `a`."""
+    if b.ndim > 1 or len(b) <= _SMALL_DIM:
+        return jnp.sum(a * jnp.broadcast_to(b, a.shape), axis=-1)
+    return matmul(a, b)
+
+
+def row_products(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[Array, "m n"]:
+    """a bᵀ, in the form that is fastest within one kernel."""
+    if b.shape[1] <= _SMALL_DIM:
+        return jnp.sum(b[None] * a[:, None], axis=-1)
+    return lax.platform_dependent(
+        cpu=lambda: lax.map(partial(matmul, b), a), default=lambda: matmul(a, b.T)
+    )
 
 
 def gram(x: Float[Array, "d n"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
     """Σ wₛ xₛ xₛᵀ over the columns of `x`."""
-    dim, count = x.shape
-    if dim > SMALL_DIM:
-        return matmul(x * weights[None], x.T)
 
     def fused() -> Array:
         return jnp.sum(x[:, None] * (x * weights[None])[None], axis=-1)
+
+    def product() -> Array:
+        return matmul(x * weights[None], x.T)
 
     def row_by_row() -> Array:
         # On a CPU, XLA vectorises matrix-vector products, but no other sum over a long axis.
         return lax.map(lambda row: matmul(x, row * weights), x)
 
-    return fused() if count == 1 else lax.platform_dependent(cpu=row_by_row, default=fused)
+    if len(x) > _LIBRARY_DIM:
+        return product()
+    if x.shape[1] == 1:
+        return fused()
+    return lax.platform_dependent(
+        cpu=row_by_row, default=fused if len(x) <= _SMALL_DIM else product
+    )
 
 
 def safe_sqrt(square: Array) -> Array:
@@ -63,43 +83,59 @@ class Metric(NamedTuple):
     @classmethod
     def of(cls, gram: Float[Array, "d d"], ridge: Real) -> "Metric":
         """Factorise A = gram + ridge I."""
-        factorise = _eliminate if len(gram) <= SMALL_DIM else _cholesky
-        root = factorise(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), ridge)
+        root = _inverse_root(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), ridge)
         gain = -jnp.sum(jnp.log(ridge * jnp.diagonal(root) ** 2))
         return cls(Sum.of(root), Sum.of(gain))
 
-    def plus(self, x: Float[Array, " d"], weight: Real) -> tuple["Metric", Float[Array, " d"]]:
+    def plus(
+        self, x: Float[Array, " d"], weight: Real, compensated: bool = True
+    ) -> tuple["Metric", Float[Array, " d"]]:
         """Add w x xᵀ to A in O(d²), by Potter's square-root update. Also return the new A⁻¹x."""
-        white = matvec(self.root.value, x)
-        solved, growth = matvec(self.root.value.T, white), weight * jnp.sum(white**2)
+        white = dot(self.root.value, x)
+        solved, growth = self.colour(white), weight * dot(white, white)
         shrink = weight / (1 + growth + jnp.sqrt(1 + growth))
-        root = self.root.plus(jnp.outer(-shrink * white, solved))
+        change = jnp.outer(-shrink * white, solved)
+        root = self.root.plus(change) if compensated else self.root.plus_plainly(change)
         return Metric(root, self.gain.plus(jnp.log1p(growth))), solved / (1 + growth)
+
+    def whiten(self, v: Float[Array, " d"]) -> Float[Array, " d"]:
+        """W v, whose norm is that of v in A⁻¹."""
+        return dot(self.root.value, v)
+
+    def whitened_bound(self, bounds: Float[Array, " d"]) -> Float[Array, " d"]:
+        """The most that each entry of W v can be, given that of v."""
+        return dot(jnp.abs(self.root.value), bounds)
+
+    def colour(self, z: Float[Array, "*blocks d"]) -> Float[Array, "*blocks d"]:
+        """Wᵀz, which has the covariance A⁻¹ if z is standard."""
+        if z.shape[-1] <= _SMALL_DIM or z.ndim == 2:
+            return jnp.sum(self.root.value * z[..., None], axis=-2)
+        return matmul(z, self.root.value)
 
     def solve(self, b: Float[Array, "*blocks d"]) -> Float[Array, "*blocks d"]:
         """A⁻¹ b. With blocks, row k is solved in block k."""
         if self.root.value.ndim == 3:
             return jax.vmap(Metric.solve)(self, b)
-        return matvec(self.root.value.T, matvec(self.root.value, b))
+        return self.colour(self.whiten(b))
 
     def widths(self, features: Float[Array, "K d"]) -> Float[Array, " K"]:
         """‖x‖ in the norm of A⁻¹, for each row x. With blocks, row k is measured in block k."""
         root = self.root.value
-        if root.ndim == 2 and len(root) > SMALL_DIM:
-            white = matmul(features, root.T)
-        else:
-            white = jnp.sum(root.reshape(-1, *root.shape[-2:]) * features[:, None], axis=-1)
-        return safe_sqrt(jnp.sum(white**2, axis=-1))
+        white = row_products(features, root) if root.ndim == 2 else jax.vmap(dot)(root, features)
+        return safe_sqrt(dot(white**2, jnp.ones_like(white[0])))
 
     def resolves(self, gram: Float[Array, "d d"], ridge: Real) -> Array:
         """False if, in factorising `gram`, rounding has swamped both a pivot and the ridge."""
-        rounding = jnp.finfo(gram.dtype).eps * jnp.diagonal(gram)
-        lost = 6 * rounding * jnp.diagonal(self.root.value) ** 2 > 1
-        return ~jnp.any(lost & (rounding > 1000 * ridge))
+        return pivots_resolved(jnp.diagonal(self.root.value) ** 2, jnp.diagonal(gram), ridge)
 
     def information_gain(self) -> Float[Array, ""]:
         """log det A − d log λ, over all blocks."""
         return jnp.sum(self.gain.value)
+
+
+def pivots_resolved(inverse_pivots: Array, diagonal: Array, ridge: Real) -> Array:
+    rounding = jnp.finfo(diagonal.dtype).eps * diagonal
+    return ~jnp.any((6 * rounding * inverse_pivots > 1) & (rounding > 1000 * ridge))
 
 
 def largest_gain(count: Any, dim: int, ridge: Real, action_bound: Real) -> Array:
@@ -107,8 +143,10 @@ def largest_gain(count: Any, dim: int, ridge: Real, action_bound: Real) -> Array
     return dim * jnp.log1p(count * action_bound**2 / (dim * ridge))
 
 
-def _eliminate(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
+def _inverse_root(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
     """The inverse of the Cholesky factor, by Gaussian elimination on [A | I]."""
+    if len(matrix) > _LIBRARY_DIM:
+        return _cholesky(matrix)
     dim = len(matrix)
     padding = -2 * dim % 8  # Rows that fill whole vector registers are faster.
     table = jnp.concatenate([matrix, jnp.eye(dim, dim + padding, dtype=matrix.dtype)], axis=1)
@@ -131,10 +169,12 @@ def _eliminate(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
             rest = rest[1:] - jnp.outer(rows[j][j + 1 : dim], rows[j])
         return jnp.stack(rows)[:, dim:]
 
-    return lax.platform_dependent(cpu=looped, default=unrolled)
+    return lax.platform_dependent(
+        cpu=looped, default=unrolled if dim <= _SMALL_DIM else partial(_cholesky, matrix)
+    )
 
 
-def _cholesky(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:
+def _cholesky(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     # Collinear features leave pivots that are rounding noise, which must not turn negative.
     matrix += 4 * jnp.finfo(matrix.dtype).eps * identity * matrix

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import Real, select
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.arrow import factorise
 from jaxbandit._numerics.objective import (
     Expansion,
     Objective,
@@ -43,7 +43,7 @@ def newton(objective: Objective, reg: Real, start: Array) -> Solution:
 
     def iterate(search: _Search) -> _Search:
         here = search.at_theta
-        metric = Metric.of(here.hessian, reg)
+        metric = factorise(here.hessian, reg)
         step = -search.damping * metric.solve(here.gradient)
         theta = search.theta + step
         there = objective(theta)

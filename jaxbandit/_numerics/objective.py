@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core.pytrees import Real
-from jaxbandit._numerics.linalg import Metric, gram, matmul, matvec
+from jaxbandit._numerics.arrow import AnyMetric, Gram
+from jaxbandit._numerics.columns import Columns
 from jaxbandit.losses import Loss
 
 
@@ -18,15 +19,15 @@ class Expansion(NamedTuple):
 
     value: Float[Array, ""]
     gradient: Float[Array, " d"]
-    hessian: Float[Array, "d d"]
+    hessian: Gram
     # How much of the gradient may be rounding: in all, and from summing the slopes alone.
     tolerance: Float[Array, " d"]
     sum_tolerance: Float[Array, " d"]
 
     @classmethod
-    def zero(cls, theta: Float[Array, " d"]) -> "Expansion":
+    def zero(cls, theta: Float[Array, " d"], like: Columns) -> "Expansion":
         zeros = jnp.zeros_like(theta)
-        return cls(zeros[0], zeros, jnp.diag(zeros), zeros, zeros)
+        return cls(zeros[0], zeros, like.no_gram(), zeros, zeros)
 
     def plus(self, other: "Expansion") -> "Expansion":
         return jax.tree.map(jnp.add, self, other)
@@ -46,16 +47,15 @@ class Expansion(NamedTuple):
         """The gradient in units of its tolerance, or infinity after an overflow."""
         return largest_ratio(self.gradient, self.tolerance)
 
-    def whitened_error(self, theta: Array, reg: Real, metric: Metric) -> Float[Array, ""]:
+    def whitened_error(self, theta: Array, reg: Real, metric: AnyMetric) -> Float[Array, ""]:
         """The same, along the axes of a nearby Hessian.
 
         Where columns are almost collinear, as 1 and the year are, a gradient that is small entry
         by entry can still be far from the minimum. Rounding θ cannot account for such a one.
         """
-        root = metric.root.value
-        from_theta = jnp.sum(theta_rounding(theta) * jnp.sqrt(jnp.diagonal(self.hessian) + reg))
-        from_sum = matvec(jnp.abs(root), self.sum_tolerance)
-        return largest_ratio(matvec(root, self.gradient), from_sum + from_theta)
+        from_theta = jnp.sum(theta_rounding(theta) * jnp.sqrt(self.hessian.diagonal() + reg))
+        from_sum = metric.whitened_bound(self.sum_tolerance)
+        return largest_ratio(metric.whiten(self.gradient), from_sum + from_theta)
 
 
 Objective: TypeAlias = Callable[[Float[Array, " d"]], Expansion]
@@ -63,7 +63,7 @@ Objective: TypeAlias = Callable[[Float[Array, " d"]], Expansion]
 
 class Solution(NamedTuple):
     theta: Float[Array, " d"]
-    hessian: Float[Array, "d d"]  # At `theta`, without the ridge.
+    hessian: Gram  # At `theta`, without the ridge.
     converged: Bool[Array, ""]
     iterations: Int[Array, ""]
 
@@ -71,25 +71,22 @@ class Solution(NamedTuple):
 def expand(
     loss: Loss,
     theta: Float[Array, " d"],
-    x: Float[Array, "d n"],
+    x: Columns,
     y: Float[Array, " n"],
     weights: Float[Array, " n"],
     used: Bool[Array, " n"] | None = None,
 ) -> Expansion:
-    """Expand the loss of samples held as columns, the layout in which sums vectorise."""
     used = weights != 0 if used is None else used
     # An unused sample must not overflow, even in a branch: 0 × inf is NaN in a gradient.
-    y, xi = jnp.where(used, y, 1), jnp.where(used, matmul(theta, x), 1)
+    y, xi = jnp.where(used, y, 1), jnp.where(used, x.predictions(theta), 1)
     value, slope, curvature = (
         jnp.where(used, weights * jnp.vectorize(term)(y, xi), 0)
         for term in (loss.__call__, loss.slope, loss.curvature)
     )
-    magnitude = jnp.abs(x)
-    in_sum = matmul(magnitude, sum_rounding(slope))
-    in_theta = matmul(magnitude, theta_rounding(curvature * matmul(jnp.abs(theta), magnitude)))
-    return Expansion(
-        jnp.sum(value), matmul(x, slope), gram(x, curvature), in_sum + in_theta, in_sum
-    )
+    sizes = x.magnitudes()
+    in_sum = sizes.sum(sum_rounding(slope))
+    in_theta = sizes.sum(theta_rounding(curvature * sizes.predictions(jnp.abs(theta))))
+    return Expansion(jnp.sum(value), x.sum(slope), x.gram(curvature), in_sum + in_theta, in_sum)
 
 
 def usable(loss: Loss, y: Array, xi: Array, weights: Array) -> Bool[Array, " n"]:

@@ -20,3 +20,7 @@ class Sum(NamedTuple):
         term = term - self.excess
         value = self.value + term
         return Sum(value, (value - self.value) - term)
+
+    def plus_plainly(self, term: Array) -> "Sum":
+        """Several times faster on a large array, for a caller that bounds the error itself."""
+        return Sum(self.value + term, self.excess)

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from jaxbandit._core.pytrees import select
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.linalg import matmul, safe_sqrt
-from jaxbandit._numerics.scatter import Scatter
+from jaxbandit._numerics.padding import drawn_padded
+from jaxbandit._numerics.scatter import OneHotScatter, Scatter
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 from jaxbandit._policies.linear import played
@@ -33,11 +34,18 @@ class Units(NamedTuple):
     origin: Float[Array, ""]  # Its reward.
     length: Float[Array, ""]  # The largest norm among its round's available actions.
 
+    @classmethod
+    def of(cls, features: Array, mask: Array | None, reward: Array) -> "Units":
+        lengths = jnp.linalg.norm(jnp.asarray(features, reward.dtype), axis=1)
+        shown = jnp.isfinite(lengths) & (True if mask is None else jnp.asarray(mask, bool))
+        length = jnp.max(jnp.where(shown, lengths, 0))
+        return cls(reward, jnp.where(length > 0, length, 1))
+
 
 class AutoState(NamedTuple):
     units: Units
     estimate: Estimate  # Its metric is Σ x xᵀ.
-    slopes: Scatter  # G = Σ (∂ℒ)² x xᵀ.
+    slopes: Scatter | OneHotScatter  # G = Σ (∂ℒ)² x xᵀ.
     lowest: Float[Array, ""]
     highest: Float[Array, ""]
 
@@ -63,7 +71,8 @@ class AutoBandit(Policy):
         zero, dim = jnp.zeros((), spec.dtype), spec.dim + 1
         units = Units(zero, zero + 1)
         estimate = self._estimator(units).start(replace(spec, dim=dim))
-        return AutoState(units, estimate, Scatter.empty(dim, spec.dtype), zero, zero)
+        slopes = (OneHotScatter if spec._one_hot else Scatter).empty(dim, spec.dtype)
+        return AutoState(units, estimate, slopes, zero, zero)
 
     def choose(self, state: AutoState, key: Array, features: Array, mask: Array) -> Choice:
         noise_key, weight_key, tie_key = (jax.random.fold_in(key, i) for i in range(3))
@@ -75,7 +84,7 @@ class AutoBandit(Policy):
         imagined = state.highest + _REACH * (state.highest - state.lowest) * jnp.sqrt(leverage)
         # The more arms, the likelier that some weight is large by chance.
         typical = max(2 / len(x), _LEAST_WEIGHT)
-        weight = typical * jax.random.exponential(weight_key, (len(x),), jnp.float32)
+        weight = typical * drawn_padded(jax.random.exponential, weight_key, (len(x),))
         give = weight * hessian.widths(x) ** 2
         scores = nan_if_overflowed(
             _pulled_towards(estimator.loss, imagined, matmul(x, theta), give)
@@ -98,12 +107,9 @@ class AutoBandit(Policy):
         """With the choice's `mask`, the features of absent arms do not set the units."""
         dtype, before = state.lowest.dtype, state.estimate
         _, x, reward = played(features, choice, reward, dtype)
-        lengths = jnp.linalg.norm(jnp.asarray(features, dtype), axis=1)
-        shown = jnp.isfinite(lengths) & (True if mask is None else jnp.asarray(mask, bool))
-        length = jnp.max(jnp.where(shown, lengths, 0))
         sound = jnp.isfinite(reward) & jnp.all(jnp.isfinite(x))
         first = sound & (before.metric.information_gain() == 0)
-        units = select(first, Units(reward, jnp.where(length > 0, length, 1)), state.units)
+        units = lax.cond(first, lambda: Units.of(features, mask, reward), lambda: state.units)
 
         estimator = self._estimator(units)
         x, y = _with_intercept(x[None], units)[0], reward - units.origin
@@ -132,7 +138,9 @@ def _shifted(y: Array, xi: Array, loss: Loss, origin: Array) -> Array:
 
 def _with_intercept(features: Array, units: Units) -> Array:
     scaled = jnp.asarray(features, units.length.dtype) / units.length
-    return jnp.pad(scaled, ((0, 0), (0, 1)), constant_values=1)
+    # Unlike a `pad`, this vectorises on a CPU.
+    ones = jnp.ones((len(scaled), scaled.shape[1] + 1), scaled.dtype)
+    return lax.dynamic_update_slice(ones, scaled, (0, 0))
 
 
 def _pulled_towards(loss: Loss, reward: Array, estimate: Array, give: Array) -> Array:

@@ -1,9 +1,9 @@
 """Thompson sampling with Beta posteriors."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._numerics.gamma import gamma
 from jaxbandit._policies.choice import Choice, intractable
 from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
 
@@ -19,10 +19,9 @@ class BetaThompson(MultiArmedPolicy):
 
     def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
         successes, mask = state.totals.value, jnp.asarray(mask, bool)
-        shapes = 1 + jnp.stack([successes, state.pulls.learnt - successes])
-        # The log-odds of a Beta draw, which do not round to a tie near 0 or 1.
-        logs = jax.random.loggamma(key, shapes.astype(jnp.float32), dtype=jnp.float32)
-        odds = logs[0] - logs[1]
+        draws = gamma(key, 1 + jnp.concatenate([successes, state.pulls.learnt - successes]))
+        # The odds of a Beta draw, which do not round to a tie near 1.
+        odds = draws[: len(mask)] / draws[len(mask) :]
         arm = jnp.argmax(jnp.where(mask, odds, -jnp.inf)).astype(jnp.int32)
         ok = jnp.any(mask) & jnp.all(jnp.isfinite(odds))
         return Choice(arm, intractable(), ok)

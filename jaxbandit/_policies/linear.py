@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 from jaxbandit._core import checks, feedback
 from jaxbandit._core.pytrees import Real, take
 from jaxbandit._core.spec import Spec
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 from jaxbandit._policies.pulls import Pulls
 from jaxbandit.estimators import Estimate, Estimator, Exact, Lazy
@@ -19,7 +19,7 @@ class LinearState(NamedTuple):
     """`theta` and `metric` are those of an `estimators.Estimate`."""
 
     theta: Float[Array, "*blocks d"]
-    metric: Metric
+    metric: AnyMetric
     fit: Any
     rejected: Bool[Array, ""]
     pulls: Pulls

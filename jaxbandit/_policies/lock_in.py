@@ -5,6 +5,7 @@ The ridge pulls what is little known towards the prior. If rewards are near 100 
 """
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxbandit._core.pytrees import take
@@ -34,8 +35,8 @@ def locked_in(
     lengths = jnp.where(lengths > 0, lengths, 1)
     prior = jnp.broadcast_to(estimator._prior(x.dtype), x.shape)
     size = take((predictions - jnp.sum(x * prior, axis=1)) / lengths, leader)
-    root = estimate.metric.root.value.reshape(-1, *2 * x.shape[1:])
-    solved = jnp.sum(root * jnp.sum(root * x[:, None], axis=2, keepdims=True), axis=1)
+    solve = estimate.metric.solve
+    solved = solve(x) if estimator.per_arm else lax.map(solve, x)
     pull = estimator._ridge(x.dtype) * jnp.linalg.norm(solved, axis=1) * size
 
     ignorance = (estimator.widths(estimate, x) / lengths) ** 2

@@ -11,10 +11,10 @@ from jaxbandit._policies.auto_bandit import AutoState
 from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._storage.state_schema import children, joined, leaf_names
-from jaxbandit.estimators._exact import Solved
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._lazy import Refitted
 from jaxbandit.estimators._ridge import Steps
+from jaxbandit.estimators._solving import Solved
 
 _UNUSED = "unused"
 
@@ -37,13 +37,7 @@ _HISTORY = _under("samples", "features rewards blocks count")
 _SUMMARY = _under("samples", ["actions", "mass/value", *_sum("risk")])
 _LAZY = [*_under("steps", _STEPS), *_HISTORY, _UNUSED, "refitted_at", "verdict/converged"]
 _DESCENT = ["iterate", *_sum("average"), "gradient", "samples", "episodes"]
-_WORKING_SETS = _under(
-    "working_sets",
-    [
-        *("features", "rewards", "size", "anchor", "norm", *_metric("dual_norm"), "radius"),
-        *("latest_hessian", *_sum("gradient"), *_sum("hessian"), "tolerance"),
-    ],
-)
+_WORKING_SET_ARRAYS = 16
 _LINEAR = ["theta", *_metric("metric"), *_PULLS]
 _ARMS = [*_PULLS, *_sum("totals"), "horizon", "out_of_range"]
 _AUTO = [
@@ -55,7 +49,6 @@ _AUTO = [
 # Fields that format 2 added, and the older one that each starts as. Others take their default.
 _COPIED = {
     "estimate/theta": "estimate/fit/steps/theta/value",
-    "fit/working_sets/sum_tolerance": "fit/working_sets/tolerance",
 }
 
 
@@ -84,6 +77,10 @@ def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
         found |= {new: found[old] for new, old in _COPIED.items() if old in found}
         if (count := found.get("fit/samples/mass/value")) is not None:
             found["fit/samples/mass/value"] = count.astype(found["theta"].dtype)
+        if f"fit/{_UNUSED}" in found and "fit/minimiser" in found:
+            # Worn out, so that the next sample has the signs followed afresh from the history.
+            theta = found["fit/signs/regression/theta/value"] = found["fit/minimiser"]
+            found["fit/signs/regression/wear"] = np.full(theta.shape[:-1], np.inf, theta.dtype)
         named.update((joined(prefix, n), a) for n, a in found.items() if _UNUSED not in n)
 
     read(like, "")
@@ -103,8 +100,10 @@ def _layout(node: Any, left: deque[np.ndarray]) -> list[str] | None:
         return names + (["horizon"] if scalar_next else _metric(_UNUSED))
     if isinstance(fit, Solved):
         samples = _SUMMARY if isinstance(fit.data, ActionSummary) else _HISTORY
-        sets = [] if fit.working_sets is None else _WORKING_SETS
-        return _LINEAR + _under(
-            "fit", ["minimiser", "hessian", "verdict/converged", *samples, *sets]
-        )
+        hessian = "hessian" if fit.signs is None else _UNUSED
+        names = _LINEAR + _under("fit", ["minimiser", hessian, "verdict/converged", *samples])
+        # An expectile had a working set at long horizons. It starts with a matrix of features.
+        rest = list(left)[len(names) :]
+        had_set = len(rest) >= _WORKING_SET_ARRAYS and rest[0].shape[:-1] == node.theta.shape
+        return names + [_UNUSED] * _WORKING_SET_ARRAYS * (had_set and fit.signs is not None)
     return _LINEAR + _under("fit", {Steps: _STEPS, Refitted: _LAZY}.get(type(fit), _DESCENT))

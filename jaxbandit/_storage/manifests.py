@@ -22,7 +22,7 @@ DEFAULT_GENERATOR = "threefry2x32"
 
 # Add an entry in each release that changes how some classes play, if only on rare inputs. All
 # stored runs of those classes are then checked, where otherwise a sample is.
-RULE_CHANGES = [{"AutoBandit", "Exp3", "TsallisINF", "Scripted"}]
+RULE_CHANGES = [{"AutoBandit", "BetaThompson", "Exp3", "Scripted", "Thompson", "TsallisINF"}]
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -4,10 +4,12 @@ These names are the file format. The attributes beside them are not, and can be 
 """
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import jax
 
+from jaxbandit._numerics.erm import Verdict
 from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.scatter import Scatter
 from jaxbandit._numerics.summation import Sum
@@ -16,13 +18,14 @@ from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._policies.pulls import Pulls
 from jaxbandit.estimators import Estimate
-from jaxbandit.estimators._exact import Solved, Verdict
 from jaxbandit.estimators._fast.action_summary import ActionSummary
-from jaxbandit.estimators._fast.working_set import WorkingSet
+from jaxbandit.estimators._fast.signs import Regression, Signs
+from jaxbandit.estimators._fast.working_set import Certificate, WorkingSet
 from jaxbandit.estimators._history import History
 from jaxbandit.estimators._lazy import Refitted
 from jaxbandit.estimators._ogd import Descent
 from jaxbandit.estimators._ridge import Steps
+from jaxbandit.estimators._solving import Solved
 
 # For each type, its stored names. `name=attribute` where the two differ.
 _SCHEMA: dict[type, str] = {
@@ -36,14 +39,16 @@ _SCHEMA: dict[type, str] = {
     AutoState: "units estimate slopes lowest highest",
     Units: "origin length",
     Steps: "theta hessian",
-    Solved: "minimiser hessian verdict samples=data working_sets",
+    Solved: "minimiser hessian verdict samples=data signs",
     Refitted: "steps samples=history refitted_at verdict",
     Descent: "iterate average gradient samples episodes residuals slopes curvatures",
     Verdict: "converged flat",
-    History: "features=x rewards=y weights=weight blocks=arm count",
-    ActionSummary: "actions=x mass risk changed",
-    WorkingSet: "features=x rewards=y weights=weight size anchor norm dual_norm radius "
-    "latest_hessian gradient hessian tolerance sum_tolerance",
+    History: "features=x.array rewards=y weights=weight blocks=arm count",
+    ActionSummary: "actions=x.array mass risk changed",
+    Signs: "regression working_set",
+    Regression: "theta metrics wear",
+    WorkingSet: "features=x.array rewards=y weights=weight curvatures=curvature size certificate",
+    Certificate: "anchor gram metric radius",
 }
 
 
@@ -51,7 +56,7 @@ def children(node: Any) -> dict[str, Any] | None:
     """The parts of a node by their stored names, or None for a leaf."""
     if type(node) in _SCHEMA:
         pairs = (entry.partition("=") for entry in _SCHEMA[type(node)].split())
-        return {name: getattr(node, attribute or name) for name, _, attribute in pairs}
+        return {name: attrgetter(attribute or name)(node) for name, _, attribute in pairs}
     parts = jax.tree.leaves_with_path(node, is_leaf=lambda part: part is not node)
     if parts and not parts[0][0]:
         return None

@@ -21,6 +21,7 @@ from jaxbandit._engine.behaviour import with_edition
 from jaxbandit._engine.chunks import plan_chunks, play_chunks
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.job import Job, Outcome, Seed, structure_of
+from jaxbandit._engine.structure import with_structure
 from jaxbandit._policies.base import Policy
 from jaxbandit.envs import Env
 
@@ -63,6 +64,7 @@ class JobMaker:
 
     def _job(self, policy: Policy, env: Env, record: records.Record) -> Job:
         game = cast_floats(Game.of(policy, env, *self._sizes, record, strict=False), np.asarray)
+        game = with_structure(game)
         game = jax.tree.map(self._share, game, is_leaf=lambda node: isinstance(node, Partial))
         if (structure := structure_of(game)) in self._editions:
             game = dataclasses.replace(game, edition=self._editions[structure].edition)

@@ -69,6 +69,10 @@ class Env(eqx.Module):
             lambda: (self.observe(state, key, zero), self.respond(state, key, round, zero))
         )
 
+    def _is_one_hot(self) -> bool:
+        """Whether no action can have two entries that are not 0. It is asked on the host."""
+        return False
+
     @property
     def comparator_name(self) -> str:
         """What regret is measured against, in words. Results carry it."""

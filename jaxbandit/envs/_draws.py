@@ -1,6 +1,5 @@
 """Standard random variables, drawn in float32 so that x64 mode meets the same draws."""
 
-import math
 from typing import Any
 
 import jax
@@ -8,15 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core.editions import has_users_code
+from jaxbandit._numerics.padding import drawn_padded
 
 
 def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
     if not shape:
         return jax.random.normal(key, (), jnp.float32).astype(float)
-    # Only whole vector registers are fast: 8 draws cost a fifth of what 6 do.
-    count = math.prod(shape)
-    padded = 8 if count <= 8 else 16 * math.ceil(count / 16)
-    return jax.random.normal(key, (padded,), jnp.float32)[:count].astype(float).reshape(shape)
+    return drawn_padded(jax.random.normal, key, shape).astype(float)
 
 
 def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:

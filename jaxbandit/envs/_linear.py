@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
@@ -56,6 +57,9 @@ class Linear(Env):
     @property
     def fixed_actions(self) -> bool:
         return not callable(self.actions)
+
+    def _is_one_hot(self) -> bool:
+        return self.fixed_actions and bool(np.all(np.count_nonzero(self.actions, axis=-1) <= 1))
 
     def start(self, key: Array) -> LinearTruth:
         arms = _draws.shape_of(self.actions)[0]

@@ -27,6 +27,9 @@ class MultiArmedEnv(Env):
     def fixed_actions(self) -> bool:
         return True
 
+    def _is_one_hot(self) -> bool:
+        return True
+
 
 class StochasticArms(MultiArmedEnv):
     means: Any = setting()

@@ -78,6 +78,9 @@ class Scripted(Env):
     def max_horizon(self) -> int:
         return len(self.features)
 
+    def _is_one_hot(self) -> bool:
+        return bool(np.all(np.count_nonzero(self.features, axis=-1) <= 1, where=self.mask))
+
     def start(self, key: Array) -> Array | None:
         return best_fixed_gains(self.values, self.mask) if self.comparator == "fixed" else None
 

@@ -16,8 +16,10 @@ from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.editions import fresh_jit
 from jaxbandit._core.pytrees import Real, repeat, setting
 from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._numerics.erm import Problem
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.linalg import dot
+from jaxbandit.estimators._layout import empty_metric
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss, check_loss
 
@@ -32,7 +34,7 @@ class Estimate(NamedTuple):
     """
 
     theta: Float[Array, "*blocks d"]
-    metric: Metric
+    metric: AnyMetric
     fit: Any
     rejected: Bool[Array, ""]
 
@@ -85,8 +87,8 @@ class Estimator(eqx.Module):
         blocks = spec.arms if self.per_arm else None
         guess = self._prior(spec.dtype)
         theta, fit = self._start(spec, repeat(jnp.broadcast_to(guess, spec.dim), blocks))
-        metric = Metric.empty(spec.dim, self._ridge(spec.dtype), spec.dtype)
-        return Estimate(theta, repeat(metric, blocks), fit, jnp.array(False))
+        metric = empty_metric(spec, self._ridge(spec.dtype), blocks)
+        return Estimate(theta, metric, fit, jnp.array(False))
 
     def update(
         self,
@@ -119,7 +121,7 @@ class Estimator(eqx.Module):
 
     def predict(self, state: Estimate, features: ArrayLike) -> Float[Array, " K"]:
         """⟨θ̂, x⟩ for each row x of `features`. With `per_arm`, row k is arm k's."""
-        return jnp.sum(_rows(state, features) * jnp.atleast_2d(state.theta), axis=-1)
+        return dot(_rows(state, features), state.theta)
 
     def widths(self, state: Estimate, features: ArrayLike) -> Float[Array, " K"]:
         """√(xᵀH⁻¹x) for each row x: how little is known of its prediction."""
@@ -129,7 +131,7 @@ class Estimator(eqx.Module):
         """A draw of θ from N(θ̂, scale² H⁻¹)."""
         # float32 in any mode, so that x64 does not change the draw.
         z = jax.random.normal(key, state.theta.shape, jnp.float32).astype(state.theta.dtype)
-        return state.theta + scale * jnp.sum(state.metric.root.value * z[..., None], axis=-2)
+        return state.theta + scale * state.metric.colour(z)
 
     def faults(self, state: Estimate) -> dict[str, Bool[Array, ""]]:
         """Named flags that are true when the state cannot be trusted."""
@@ -143,11 +145,11 @@ class Estimator(eqx.Module):
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Any]:
         """The next θ, and the next `fit`."""
 
-    def _local_metric(self, state: Estimate, sample: Sample, theta: Array, fit: Any) -> Metric:
+    def _local_metric(self, state: Estimate, sample: Sample, theta: Array, fit: Any) -> AnyMetric:
         """H at the next θ. By default the earlier samples keep the curvature that they had."""
         return sample.added_to(state.metric, sample.curvature(self.loss, theta))
 
-    def _update(self, state: Estimate, sample: Sample) -> tuple[Array, Metric, Any]:
+    def _update(self, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Any]:
         theta, fit = self._fit(state, sample)
         if self.metric == "global":
             return theta, sample.added_to(state.metric, sample.weight), fit
@@ -178,7 +180,7 @@ class Estimator(eqx.Module):
 
 
 @fresh_jit  # An update is most of a policy's trace, so keep it.
-def _update(estimator: Estimator, state: Estimate, sample: Sample) -> tuple[Array, Metric, Any]:
+def _update(estimator: Estimator, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Any]:
     return estimator._update(state, sample)
 
 

@@ -3,6 +3,7 @@
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -10,7 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxbandit._core import faults
 from jaxbandit._core.pytrees import put
 from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.objective import Expansion, expand
+from jaxbandit.estimators._layout import empty_columns
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
@@ -18,7 +21,7 @@ _TILE = 256
 
 
 class History(eqx.Module):
-    x: Float[Array, "d capacity"]
+    x: Columns
     y: Float[Array, " capacity"]
     weight: Float[Array, " capacity"]
     arm: Int[Array, " capacity"]  # The block, or −1 where there is no sample yet.
@@ -29,12 +32,11 @@ class History(eqx.Module):
     def start(cls, spec: Spec) -> Self:
         tile = spec.horizon if spec.lockstep else min(spec.horizon, _TILE)
         capacity = -(-spec.horizon // tile) * tile
-        x = jnp.zeros((spec.dim, capacity), spec.dtype)
-        arm = jnp.full(capacity, -1, jnp.int32)
-        return cls(x, x[0], jnp.ones_like(x[0]), arm, jnp.int32(0), tile)
+        y, arm = jnp.zeros(capacity, spec.dtype), jnp.full(capacity, -1, jnp.int32)
+        return cls(empty_columns(spec, capacity), y, jnp.ones_like(y), arm, jnp.int32(0), tile)
 
     def add(self, loss: Loss, sample: Sample) -> Self:
-        x = lax.dynamic_update_index_in_dim(self.x, sample.x, self.count, axis=1)
+        x = self.x.with_column(self.count, sample.x)
         block = jnp.int32(0) if sample.block is None else sample.block
         rest = put((self.y, self.weight, self.arm), self.count, (sample.y, sample.weight, block))
         return type(self)(x, *rest, self.count + 1, self.tile)
@@ -42,20 +44,15 @@ class History(eqx.Module):
     def members(self, block: Array | None) -> Bool[Array, " capacity"]:
         return _members(self.arm, block)
 
-    def expand(
-        self, loss: Loss, block: Array | None, theta: Array, skip: Array | None = None
-    ) -> Expansion:
+    def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
         """Expand the loss of a block's samples, tile by tile, passing over the empty tiles."""
 
         def expand_tile(first: Array | int) -> Expansion:
-            def window(buffer: Array) -> Array:
-                return lax.dynamic_slice_in_dim(buffer, first, self.tile, axis=-1)
-
-            used = _members(window(self.arm), block)
-            if skip is not None:
-                used &= ~window(skip)
-            weights = jnp.where(used, window(self.weight), 0)
-            return expand(loss, theta, window(self.x), window(self.y), weights)
+            x, y, weight, arm = jax.tree.map(
+                lambda buffer: lax.dynamic_slice_in_dim(buffer, first, self.tile, axis=-1),
+                (self.x, self.y, self.weight, self.arm),
+            )
+            return expand(loss, theta, x, y, jnp.where(_members(arm, block), weight, 0))
 
         tiles = len(self.y) // self.tile
         if tiles == 1:
@@ -68,7 +65,7 @@ class History(eqx.Module):
                 first < self.count, lambda: total.plus(expand_tile(first)), lambda: total
             )
 
-        nothing = Expansion.zero(theta)
+        nothing = Expansion.zero(theta, self.x)
         return lax.fori_loop(0, tiles, add_tile, nothing)
 
     def faults(self) -> dict[str, Array]:

@@ -1,25 +1,25 @@
 """Exact refits on a geometric schedule, and one Newton step a sample in between."""
 
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._numerics.erm import SOLVERS
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.arrow import AnyMetric, factorise
+from jaxbandit._numerics.erm import SOLVERS, Verdict
 from jaxbandit._numerics.summation import Sum
 from jaxbandit.estimators._base import Estimate, Estimator
-from jaxbandit.estimators._exact import Verdict, measure_metric
 from jaxbandit.estimators._history import History
 from jaxbandit.estimators._ridge import Steps
 from jaxbandit.estimators._sample import Sample, map_blocks
+from jaxbandit.estimators._solving import measure_metric
 
 
 class Refitted(NamedTuple):
@@ -48,7 +48,7 @@ class Lazy(Estimator):
         checks.at_least_one("growth", self.growth)
 
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Refitted]:
-        steps = Steps.start(prior, self._problem(spec.dtype).reg)
+        steps = Steps.start(spec, prior, self._problem(spec.dtype).reg)
         fit = Refitted(steps, History.start(spec), jnp.int32(0), Verdict.start())
         return self._project(prior), fit
 
@@ -57,8 +57,8 @@ class Lazy(Estimator):
         problem, history = self._problem(dtype, self.solver), before.history.add(self.loss, sample)
 
         def refit_block(block: Array | None, start: Array) -> tuple[Steps, Verdict]:
-            solution = problem.minimise(partial(history.expand, self.loss, block), start)
-            hessian = Metric.of(solution.hessian, problem.reg)
+            solution = problem.minimise(Partial(History.expand, history, self.loss, block), start)
+            hessian = factorise(solution.hessian, problem.reg)
             return Steps(Sum.of(solution.theta), hessian), Verdict.of(solution)
 
         def refit() -> tuple[Steps, Array, Verdict]:
@@ -75,7 +75,9 @@ class Lazy(Estimator):
         steps, refitted_at, verdict = lax.cond(due, refit, step)
         return self._project(steps.theta.value), Refitted(steps, history, refitted_at, verdict)
 
-    def _local_metric(self, state: Estimate, sample: Sample, theta: Array, fit: Refitted) -> Metric:
+    def _local_metric(
+        self, state: Estimate, sample: Sample, theta: Array, fit: Refitted
+    ) -> AnyMetric:
         return lax.cond(
             fit.refitted_at == fit.history.count,
             lambda: measure_metric(fit.history, self.loss, theta, self._ridge(theta.dtype)),

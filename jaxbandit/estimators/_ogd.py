@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, put, setting, take
 from jaxbandit._core.spec import Spec
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._numerics.summation import Sum
 from jaxbandit.estimators._base import Estimate, Estimator
 from jaxbandit.estimators._sample import Sample
@@ -92,7 +92,9 @@ class OGD(Estimator):
             episodes=fit.episodes + 1,
         )
 
-    def _local_metric(self, state: Estimate, sample: Sample, theta: Array, fit: Descent) -> Metric:
+    def _local_metric(
+        self, state: Estimate, sample: Sample, theta: Array, fit: Descent
+    ) -> AnyMetric:
         return super()._local_metric(state, sample, state.theta, fit)
 
     def _held_back(self, state: Estimate, reach: Array) -> Bool[Array, ""]:

@@ -5,23 +5,23 @@ from typing import NamedTuple
 import equinox as eqx
 from jax import Array
 
-from jaxbandit._core.pytrees import Real, repeat, take
+from jaxbandit._core.pytrees import Real, take
 from jaxbandit._core.spec import Spec
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._numerics.summation import Sum
 from jaxbandit.estimators._base import Estimate, Estimator
+from jaxbandit.estimators._layout import empty_metric
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss, Mean, check_loss
 
 
 class Steps(NamedTuple):
     theta: Sum
-    hessian: Metric | None  # None where the estimate's metric is the same matrix.
+    hessian: AnyMetric | None  # None where the estimate's metric is the same matrix.
 
     @classmethod
-    def start(cls, prior: Array, reg: Real) -> "Steps":
-        hessian = Metric.empty(prior.shape[-1], reg, prior.dtype)
-        return cls(Sum.of(prior), repeat(hessian, len(prior) if prior.ndim == 2 else None))
+    def start(cls, spec: Spec, prior: Array, reg: Real) -> "Steps":
+        return cls(Sum.of(prior), empty_metric(spec, reg, len(prior) if prior.ndim == 2 else None))
 
     def step(self, loss: Loss, sample: Sample) -> "Steps":
         """Add the sample's curvature to the Hessian, and step on its gradient, in O(d²)."""
@@ -56,13 +56,13 @@ class Ridge(Estimator):
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Steps]:
         if self.metric_reg is None:
             return self._project(prior), Steps(Sum.of(prior), None)
-        return self._project(prior), Steps.start(prior, self._problem(spec.dtype).reg)
+        return self._project(prior), Steps.start(spec, prior, self._problem(spec.dtype).reg)
 
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Steps]:
         steps = state.fit.step(self.loss, sample)
         return self._project(steps.theta.value), steps
 
-    def _update(self, state: Estimate, sample: Sample) -> tuple[Array, Metric, Steps]:
+    def _update(self, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Steps]:
         if state.fit.hessian is not None:
             return super()._update(state, sample)
         theta, steps = self._fit(state._replace(fit=Steps(state.fit.theta, state.metric)), sample)

@@ -12,8 +12,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxbandit._core.pytrees import computed_once, put, take
-from jaxbandit._numerics.linalg import Metric
-from jaxbandit._numerics.objective import Expansion, expand
+from jaxbandit._numerics.arrow import AnyMetric
+from jaxbandit._numerics.linalg import dot
 from jaxbandit.losses import Loss
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     block: Int[Array, ""] | None
 
     def prediction(self, theta: Float[Array, "*blocks d"]) -> Float[Array, ""]:
-        return jnp.sum(take(theta, self.block) * self.x)
+        return dot(take(theta, self.block), self.x)
 
     def slope(self, loss: Loss, theta: Array) -> Float[Array, ""]:
         return self._weighted(loss.slope(self.y, self.prediction(theta)))
@@ -35,10 +35,7 @@ class Sample(NamedTuple):
     def curvature(self, loss: Loss, theta: Array) -> Float[Array, ""]:
         return self._weighted(loss.curvature(self.y, self.prediction(theta)))
 
-    def expand(self, loss: Loss, theta: Float[Array, " d"]) -> Expansion:
-        return expand(loss, theta, self.x[:, None], self.y[None], self.weight[None])
-
-    def added_to(self, metric: Metric, weight: Array) -> Metric:
+    def added_to(self, metric: AnyMetric, weight: Array) -> AnyMetric:
         return self.stored(metric, take(metric, self.block).plus(self.x, weight)[0])
 
     def stored(self, blocks: T, new: T) -> T:

@@ -13,7 +13,7 @@ from jax import Array
 from jaxbandit._core import checks
 from jaxbandit._core.editions import fresh_jit
 from jaxbandit._core.pytrees import children, nodes_of
-from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._policies.base import Policy, estimates_in
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
@@ -135,7 +135,7 @@ def _theta(state: Any, env_state: Any) -> Array:
 
 def _distance(state: Any, env_state: Any) -> Array:
     estimate = _estimate(state)
-    if not isinstance(getattr(estimate, "metric", None), Metric):
+    if not isinstance(getattr(estimate, "metric", None), AnyMetric):
         return jnp.array(-1.0)
     error = estimate.theta - true_theta(state, env_state)
     root = estimate.metric.root.value

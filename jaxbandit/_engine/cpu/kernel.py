@@ -12,6 +12,10 @@ import jax
 import jax.numpy as jnp
 
 _UNSUPPORTED = re.compile(r"\b(?:stablehlo|chlo)\.(custom_call|scatter|sort|fft|top_k)\b")
+_PRODUCT = re.compile(
+    r"contracting_dims = \[(\d)\].*tensor<(\d+)x(\d+)x\w+>, .*-> tensor<(\d+)x(\d+)x"
+)
+_LARGEST_PRODUCT = 24**3  # Multiplications. In a kernel, a product of two matrices is a plain loop.
 # A kernel cannot call out, so keep XLA from handing reductions to a library.
 _OPTIONS: Any = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
@@ -38,7 +42,11 @@ def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., A
     if any(leaf.size == 0 for leaf in jax.tree.leaves(args)):
         raise UnsupportedError("an empty input")
     lowered = jax.jit(marked).lower(*args)
-    if found := _UNSUPPORTED.search(lowered.as_text()):
+    text = lowered.as_text()
+    if found := _UNSUPPORTED.search(text):
         raise UnsupportedError(found[1])
+    for axis, *left, rows, columns in (map(int, found) for found in _PRODUCT.findall(text)):
+        if min(rows, columns) > 1 and rows * columns * left[axis] > _LARGEST_PRODUCT:
+            raise UnsupportedError("a large product of matrices")
     compiled = lowered.compile(_OPTIONS)
     return lambda *args: compiled(*args)[0]

@@ -6,29 +6,32 @@ their total loss is n ℒ(ρ, ξ) plus a constant, and one sample of weight n st
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from jaxbandit._core import faults
 from jaxbandit._core.pytrees import put, take
 from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.objective import Expansion, expand
 from jaxbandit._numerics.summation import Sum
+from jaxbandit.estimators._layout import empty_columns
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
 
 class ActionSummary(NamedTuple):
-    x: Float[Array, "d K"]
+    x: Columns
     mass: Sum
     risk: Sum
     changed: Bool[Array, ""]  # Whether an action has come that there was no place for.
 
     @classmethod
     def start(cls, spec: Spec) -> "ActionSummary":
-        x = jnp.zeros((spec.dim, spec.arms), spec.dtype)
-        return cls(x, Sum.of(x[0]), Sum.of(x[0]), jnp.array(False))
+        nothing = Sum.of(jnp.zeros(spec.arms, spec.dtype))
+        return cls(empty_columns(spec, spec.arms), nothing, nothing, jnp.array(False))
 
     def add(self, loss: Loss, sample: Sample) -> "ActionSummary":
         pool = loss._traits().pool
@@ -40,23 +43,22 @@ class ActionSummary(NamedTuple):
         distance = jnp.where(weight > 0, sample.y - risk.value, 0)
         change = pool(jnp.where(pooled, distance, 0), weight / jnp.where(pooled, mass.value, 1))
         risk = risk.plus(jnp.where(pooled, change, distance).astype(weight.dtype))
-        column = jnp.where(weight > 0, sample.x, take(self.x.T, slot))
-        x = lax.dynamic_update_index_in_dim(self.x, column, slot, axis=1)
+        x = self.x.with_column(slot, jnp.where(weight > 0, sample.x, self.x.column(slot)))
         changed = self.changed | (weight < sample.weight)
         return ActionSummary(x, *put((self.mass, self.risk), slot, (mass, risk)), changed)
 
     def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
-        x, risk, mass = self.x, self.risk.value, self.mass.value
+        samples = self.x, self.risk.value, self.mass.value
         if block is not None:
-            x, risk, mass = (lax.dynamic_slice_in_dim(a, block, 1, -1) for a in (x, risk, mass))
-        return expand(loss, theta, x, risk, mass)
+            samples = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, block, 1, -1), samples)
+        return expand(loss, theta, *samples)
 
     def faults(self) -> dict[str, Array]:
         return {faults.ACTIONS_CHANGED: jnp.any(self.changed)}
 
     def _slot(self, sample: Sample) -> tuple[Array, Bool[Array, ""]]:
         """Where the action is kept, or else a free place. Its arm's comes first."""
-        free, same = self.mass.value == 0, jnp.all(self.x == sample.x[:, None], axis=0)
+        free, same = self.mass.value == 0, jnp.all(self.x.dense() == sample.x[:, None], axis=0)
         own = jnp.arange(len(free)) == sample.arm
         rank = jnp.where(same | free, jnp.where(own, 2, 1) + jnp.where(same, 2, 0), 0)
         slot = jnp.argmax(rank).astype(jnp.int32) if sample.block is None else sample.block

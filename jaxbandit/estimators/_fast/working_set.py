@@ -1,166 +1,115 @@
-"""The exact expectile fit without a pass over the history in every round.
+"""The few samples whose residuals may change sign, so that a round need not look at the others.
 
-A sample's expectile loss is one quadratic for as long as its residual keeps its sign. Fix an
-anchor θ₀ and a matrix A, and call |y − ⟨θ₀, x⟩| / ‖x‖_{A⁻¹} the sample's margin. By
-Cauchy-Schwarz, its residual keeps its sign while ‖θ − θ₀‖_A is at most that margin.
-
-So the samples with a margin of `radius` or more are folded into one quadratic, and only the few
-others are kept. Within `radius` of the anchor this model *is* the objective. If its minimiser
-lies there, it is a local minimiser of a convex function, hence the exact fit. If not, we solve
-on the whole history and anchor there.
+Fix an anchor θ₀ and a matrix A, and call |y − ⟨θ₀, x⟩| / ‖x‖_{A⁻¹} a sample's margin. By
+Cauchy-Schwarz, its residual keeps its sign while ‖θ − θ₀‖_A is at most that margin. So a set that
+holds every sample with a margin below `radius` certifies any θ within `radius` of the anchor.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbandit._core.pytrees import Real, rarely
+from jaxbandit._core.pytrees import Real, pick, put
 from jaxbandit._core.spec import Spec
-from jaxbandit._numerics.erm import Problem, with_derivatives_of
-from jaxbandit._numerics.linalg import Metric, matmul
-from jaxbandit._numerics.objective import Expansion, Solution, expand, sum_rounding, theta_rounding
-from jaxbandit._numerics.summation import Sum
+from jaxbandit._numerics.arrow import AnyMetric, Gram, times
+from jaxbandit._numerics.columns import Columns
+from jaxbandit._numerics.linalg import dot
 from jaxbandit.estimators._history import History
+from jaxbandit.estimators._layout import empty_columns
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
 
-def capacity(spec: Spec) -> int:
-    """A round costs O(capacity), and an O(horizon) rebuild comes every (capacity/d)² or so."""
-    balanced = 2.5 * spec.dim ** (2 / 3) * spec.horizon ** (1 / 3)
-    return 16 * max(2, round(balanced / 16))
-
-
-def pays_off(spec: Spec) -> bool:
-    # Among thousands of runs in lockstep, some run needs a rebuild in every round.
-    return not spec.lockstep and 2 * capacity(spec) <= spec.horizon
+class Certificate(NamedTuple):
+    anchor: Float[Array, " d"]
+    gram: Gram  # A, without its ridge.
+    metric: AnyMetric  # A
+    radius: Float[Array, ""]
 
 
 class WorkingSet(NamedTuple):
-    x: Float[Array, "d capacity"]
+    """The place after the last member always holds the newest sample."""
+
+    x: Columns
     y: Float[Array, " capacity"]
     weight: Float[Array, " capacity"]
+    curvature: Float[Array, " capacity"]  # Weighted, as the fit has counted it.
     size: Int[Array, ""]
-    anchor: Float[Array, " d"]
-    norm: Float[Array, "d d"]  # A
-    dual_norm: Metric
-    radius: Float[Array, ""]
-    latest_hessian: Float[Array, "d d"]  # Of all samples, at the latest fit.
-    # The expansion of the folded samples, at the anchor.
-    gradient: Sum
-    hessian: Sum
-    tolerance: Float[Array, " d"]
-    sum_tolerance: Float[Array, " d"]
+    certificate: Certificate | None  # None if there is room for every sample.
 
     @classmethod
-    def start(cls, problem: Problem, spec: Spec) -> "WorkingSet":
-        x = jnp.zeros((spec.dim, capacity(spec)), spec.dtype)
-        origin = x[:, 0] if problem.prior is None else x[:, 0] + problem.prior
-        nothing = Expansion.zero(origin)
-        anchor = lax.stop_gradient(_anchor(origin, nothing.hessian, problem.reg))
-        unbounded = jnp.array(jnp.inf, spec.dtype)
-        samples = x, x[0], jnp.ones_like(x[0]), jnp.int32(0)
-        fields: tuple[Any, ...] = *samples, *anchor, unbounded, nothing.hessian, *_folded(nothing)
-        return cls(*fields)
+    def start(cls, spec: Spec, theta: Array, metric: AnyMetric) -> "WorkingSet":
+        # A round costs O(capacity d), and a rebuild O(horizon d²) every (capacity/d)² or so.
+        capacity = 16 * max(2, round(1.1 * spec.dim * spec.horizon ** (1 / 3) / 16))
+        certificate = None
+        if 2 * capacity <= spec.horizon:
+            gram, unbounded = empty_columns(spec, 1).no_gram(), jnp.array(jnp.inf, spec.dtype)
+            certificate = Certificate(theta, gram, metric, unbounded)
+        else:
+            capacity = 16 * math.ceil((spec.horizon + 1) / 16)
+        zeros = jnp.zeros(capacity, spec.dtype)
+        return cls(empty_columns(spec, capacity), zeros, zeros, zeros, jnp.int32(0), certificate)
 
-    def admit(self, loss: Loss, sample: Sample) -> "WorkingSet":
-        """Keep the sample if it is near and there is room. Otherwise fold it."""
-        x, y = sample.x[:, None], sample.y[None]
-        margin = _margins(self.anchor, self.dual_norm, x, y)[0]
-        kept = (margin < self.radius) & (self.size < len(self.y))
-        slot = kept & (jnp.arange(len(self.y)) == self.size)
-        folded = expand(loss, self.anchor, x, y, jnp.where(kept, 0, sample.weight)[None])
-        return self._replace(
-            x=jnp.where(slot[None], x, self.x),
-            y=jnp.where(slot, y, self.y),
-            weight=jnp.where(slot, sample.weight, self.weight),
-            size=self.size + kept.astype(jnp.int32),
-            radius=jnp.where(kept, self.radius, jnp.minimum(self.radius, margin)),
-            gradient=self.gradient.plus(folded.gradient),
-            hessian=self.hessian.plus(folded.hessian),
-            tolerance=self.tolerance + folded.tolerance,
-            sum_tolerance=self.sum_tolerance + folded.sum_tolerance,
+    def with_newest(self, sample: Sample) -> "WorkingSet":
+        buffers = self.y, self.weight, self.curvature
+        y, weight, curvature = put(
+            buffers, self.size, (sample.y, sample.weight, jnp.zeros_like(sample.y))
         )
+        x = self.x.with_column(self.size, sample.x)
+        return self._replace(x=x, y=y, weight=weight, curvature=curvature)
 
-    def expand(self, loss: Loss, theta: Array) -> Expansion:
-        gradient, hessian, shift = self.gradient.value, self.hessian.value, theta - self.anchor
-        bend = matmul(hessian, shift)
-        in_sum = sum_rounding(bend) + theta_rounding(matmul(jnp.abs(hessian), jnp.abs(shift)))
-        in_theta = theta_rounding(matmul(jnp.abs(hessian), jnp.abs(theta)))
-        tolerances = self.tolerance + in_sum + in_theta, self.sum_tolerance + in_sum
-        value = jnp.sum((gradient + bend / 2) * shift)
-        folded = Expansion(value, gradient + bend, hessian, *tolerances)
-        kept = jnp.where(jnp.arange(len(self.y)) < self.size, self.weight, 0)
-        return folded.plus(expand(loss, theta, self.x, self.y, kept))
+    def admit(self, sample: Sample) -> "WorkingSet":
+        """Keep the newest sample if it is near. If there is no room, narrow the radius instead."""
+        room = self.size < len(self.y) - 1
+        if (certificate := self.certificate) is None:
+            return self._replace(size=self.size + room.astype(jnp.int32))
+        residual = sample.y - dot(certificate.anchor, sample.x)
+        white = certificate.metric.whiten(sample.x)
+        margin = _margins(residual, dot(white, white))
+        kept = room & (margin < certificate.radius)
+        radius = jnp.where(kept, certificate.radius, jnp.minimum(certificate.radius, margin))
+        size = self.size + kept.astype(jnp.int32)
+        return self._replace(size=size, certificate=certificate._replace(radius=radius))
 
-    def certifies(self, theta: Array) -> Bool[Array, ""]:
-        shift = theta - self.anchor
-        return jnp.sum(shift * matmul(self.norm, shift)) <= self.radius**2
+    def certifies(self, theta: Array, reg: Real) -> Bool[Array, ""]:
+        if self.certificate is None:
+            return jnp.array(True)
+        anchor, gram, _, radius = self.certificate
+        shift = theta - anchor
+        return dot(shift, times(gram, shift) + reg * shift) <= radius**2
 
-
-def refit(
-    problem: Problem, history: History, working_set: WorkingSet, sample: Sample, start: Array
-) -> tuple[Solution, WorkingSet]:
-    """Solve for the sample's block. `history` holds the sample; `working_set` does not yet."""
-    solution, working_set = _refit(
-        *lax.stop_gradient((problem, history, working_set, sample, start))
-    )
-    generic = problem.minimise(partial(history.expand, problem.loss, sample.block), solution.theta)
-    theta, hessian = with_derivatives_of(generic[:2], solution[:2])
-    return solution._replace(theta=theta, hessian=hessian), working_set
-
-
-def _refit(
-    problem: Problem, history: History, working_set: WorkingSet, sample: Sample, start: Array
-) -> tuple[Solution, WorkingSet]:
-    def from_history(failed: tuple[Solution, WorkingSet]) -> tuple[Solution, WorkingSet]:
-        objective = partial(history.expand, problem.loss, sample.block)
-        solution = problem.solve(objective, failed[0].theta)
-        return solution, _rebuild(problem, history, sample.block, solution, len(working_set.y))
-
-    working_set = working_set.admit(problem.loss, sample)
-    # Unless a residual changes sign, this step lands on the fit, and the solver only confirms it.
-    new = sample.expand(problem.loss, start)
-    start -= Metric.of(working_set.latest_hessian + new.hessian, problem.reg).solve(new.gradient)
-    solution = problem.solve(partial(working_set.expand, problem.loss), start)
-    working_set = working_set._replace(latest_hessian=solution.hessian)
-    return rarely(~working_set.certifies(solution.theta), from_history, (solution, working_set))
+    def rebuilt(
+        self, loss: Loss, history: History, block: Array | None, around: Certificate
+    ) -> "WorkingSet":
+        """Of the samples nearest to a new anchor, whose radius is found here."""
+        near, capacity = history.members(block), len(self.y)
+        predictions, certificate = history.x.predictions(around.anchor), None
+        if self.certificate is not None:
+            margins = _margins(history.y - predictions, history.x.squared_widths(around.metric))
+            margins = jnp.where(near, margins, jnp.inf)
+            radius = _widest_radius(margins, 3 * capacity // 4)  # The rest is room for new samples.
+            near, certificate = margins < radius, around._replace(radius=radius)
+        slots, size = _first_places(near, capacity)
+        y, weight, predictions = pick((history.y, history.weight, predictions), slots)
+        x = history.x.picked(slots)
+        curvature = weight * loss.curvature(y, predictions)
+        return WorkingSet(x, y, weight, curvature, jnp.minimum(size, capacity - 1), certificate)
 
 
-def _rebuild(
-    problem: Problem, history: History, block: Array | None, solution: Solution, capacity: int
-) -> WorkingSet:
-    anchor, norm, dual_norm = _anchor(solution.theta, solution.hessian, problem.reg)
-    margins = _margins(anchor, dual_norm, history.x, history.y)
-    margins = jnp.where(history.members(block), margins, jnp.inf)
-    radius = _widest_radius(margins, 3 * capacity // 4)  # The rest is room for new samples.
-    near = margins < radius
-    ranks = jnp.cumsum(near, dtype=jnp.int32)
-    slots = jnp.searchsorted(ranks, jnp.arange(1, capacity + 1, dtype=jnp.int32))
-    buffers = history.x, history.y, history.weight
-    x, y, weight = (jnp.take(buffer, slots, axis=-1, mode="clip") for buffer in buffers)
-    folded = history.expand(problem.loss, block, anchor, skip=near)
-    return WorkingSet(
-        x, y, weight, ranks[-1], anchor, norm, dual_norm, radius, solution.hessian, *_folded(folded)
+def _margins(residuals: Array, squared_widths: Array) -> Array:
+    known = squared_widths > 0
+    return jnp.where(
+        known, jnp.abs(residuals) * lax.rsqrt(jnp.where(known, squared_widths, 1)), jnp.inf
     )
 
 
-def _anchor(theta: Array, hessian: Array, reg: Real) -> tuple[Array, Array, Metric]:
-    return theta, hessian + reg * jnp.eye(len(theta), dtype=theta.dtype), Metric.of(hessian, reg)
-
-
-def _folded(expansion: Expansion) -> tuple[Sum, Sum, Array, Array]:
-    return Sum.of(expansion.gradient), Sum.of(expansion.hessian), *expansion[3:]
-
-
-def _margins(anchor: Array, dual_norm: Metric, x: Array, y: Array) -> Array:
-    # Row by row, because a matrix-vector product vectorises over the samples.
-    white = lax.map(lambda row: matmul(row, x), dual_norm.root.value)
-    widths = jnp.sqrt(matmul(jnp.ones_like(anchor), white**2))
-    return jnp.where(widths > 0, jnp.abs(y - matmul(anchor, x)) / widths, jnp.inf)
+def _first_places(flags: Bool[Array, " n"], count: int) -> tuple[Array, Array]:
+    """Where the first `count` true flags are, and how many there are in all."""
+    ranks = jnp.cumsum(flags, dtype=jnp.int32)
+    return jnp.searchsorted(ranks, jnp.arange(1, count + 1, dtype=jnp.int32)), ranks[-1]
 
 
 def _widest_radius(margins: Array, room: int) -> Array:

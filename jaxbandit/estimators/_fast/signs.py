@@ -1,0 +1,133 @@
+"""The exact expectile fit by rank-one changes, with no factorisation in a usual round.
+
+A sample's expectile loss is one quadratic for as long as its residual keeps its sign. So θ̂ is a
+weighted ridge regression, whose weights agree with the signs of its own residuals. A new sample,
+or a new weight for one whose sign is wrong, changes that regression by rank one. When no sign is
+wrong, θ̂ is a local minimiser of a convex function, hence the exact fit.
+
+Always mending the last wrong sign is Murty's rule, which cannot cycle but for rounding. If it takes
+too many steps, if rounding may have built up, or if the working set cannot vouch for the signs that
+it left out, we solve on the whole history and start afresh.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.rarely import rarely
+from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.arrow import AnyMetric, factorise
+from jaxbandit._numerics.erm import Problem, Verdict
+from jaxbandit._numerics.linalg import dot
+from jaxbandit._numerics.summation import Sum
+from jaxbandit.estimators._fast.working_set import Certificate, WorkingSet
+from jaxbandit.estimators._history import History
+from jaxbandit.estimators._layout import empty_metric
+from jaxbandit.estimators._sample import Sample
+from jaxbandit.losses import Loss
+
+_MOST_WEAR = 2**14  # In roundings. They add up like a random walk, to 10⁻⁵ in float32.
+_MOST_CHANGES = 32  # In a round, beyond one for each feature.
+
+
+class Regression(NamedTuple):
+    """All that a rank-one change moves."""
+
+    theta: Sum
+    metrics: tuple[AnyMetric, ...]  # The Hessian with the fit's ridge, and perhaps with another.
+    wear: Float[Array, ""]  # A bound on the error since the last factorisation, in roundings.
+
+    def reweighted(self, x: Array, residual: Array, change: Array) -> "Regression":
+        metrics, directions = zip(
+            *(metric.plus(x, change, compensated=False) for metric in self.metrics), strict=True
+        )
+        # The determinant is divided by this. Far from 1, digits are lost.
+        kept = jnp.abs(1 - change * dot(x, directions[0]))
+        wear = self.wear + jnp.maximum(kept, lax.rsqrt(kept))
+        return Regression(self.theta.plus(change * residual * directions[0]), metrics, wear)
+
+
+class Signs(NamedTuple):
+    regression: Regression
+    working_set: WorkingSet
+
+    @classmethod
+    def start(cls, spec: Spec, prior: Array, ridges: tuple[Array, ...]) -> "Signs":
+        metrics = tuple(empty_metric(spec, ridge) for ridge in ridges)
+        regression = Regression(Sum.of(prior), metrics, jnp.zeros((), spec.dtype))
+        return cls(regression, WorkingSet.start(spec, prior, metrics[0]))
+
+    def with_metrics(self, *metrics: AnyMetric) -> "Signs":
+        return self._replace(regression=self.regression._replace(metrics=metrics))
+
+    def refit(
+        self, problem: Problem, ridges: tuple[Array, ...], history: History, sample: Sample
+    ) -> tuple["Signs", Verdict]:
+        """Solve for the sample's block. `history` holds the sample already."""
+        working_set = self.working_set.with_newest(sample)
+        regression, curvature, settled = _settle(problem.loss, self.regression, working_set, sample)
+        working_set = working_set._replace(curvature=curvature).admit(sample)
+        theta = regression.theta.value
+        sound = settled & (regression.wear <= _MOST_WEAR) & jnp.isfinite(dot(theta, theta))
+        sound &= working_set.certifies(theta, problem.reg)
+        value = Signs(regression, working_set), Verdict.start()
+        one_in = max(8, (len(working_set.y) // len(theta)) ** 2 // 4)
+        return rarely(~sound, _afresh, value, (problem, ridges, history, sample.block), one_in)
+
+
+class _Search(NamedTuple):
+    regression: Regression
+    curvature: Float[Array, " capacity"]
+    wrong: Int[Array, ""]  # The sample to mend next, or −1,
+    residual: Float[Array, ""]  # its residual,
+    due: Float[Array, ""]  # and the curvature that it should have.
+    changes: Int[Array, ""]
+
+
+def _settle(
+    loss: Loss, regression: Regression, samples: WorkingSet, newest: Sample
+) -> tuple[Regression, Array, Bool[Array, ""]]:
+    places = jnp.arange(len(samples.y), dtype=jnp.int32)
+
+    def mend(search: _Search) -> _Search:
+        change = search.due - take(search.curvature, search.wrong)
+        x = samples.x.column(search.wrong)
+        regression = search.regression.reweighted(x, search.residual, change)
+        curvature = put(search.curvature, search.wrong, search.due)
+        predictions = samples.x.predictions(regression.theta.value)
+        due = samples.weight * loss.curvature(samples.y, predictions)
+        wrong = jnp.max(jnp.where((due != curvature) & (places <= samples.size), places, -1))
+        y, prediction, due = take((samples.y, predictions, due), jnp.maximum(wrong, 0))
+        return _Search(regression, curvature, wrong, y - prediction, due, search.changes + 1)
+
+    def unsettled(search: _Search) -> Array:
+        return (search.wrong >= 0) & (search.changes < _MOST_CHANGES + len(newest.x))
+
+    prediction = dot(regression.theta.value, newest.x)
+    first = (
+        samples.size,
+        newest.y - prediction,
+        newest.weight * loss.curvature(newest.y, prediction),
+    )
+    start = _Search(regression, samples.curvature, *first, jnp.int32(0))
+    search = lax.while_loop(unsettled, mend, start)
+    return search.regression, search.curvature, search.wrong < 0
+
+
+def _afresh(value: tuple[Signs, Verdict], context: Any) -> tuple[Signs, Verdict]:
+    (regression, working_set), (problem, ridges, history, block) = value[0], context
+    start = regression.theta.value
+    start = jnp.where(jnp.isfinite(start), start, 0)
+    solution = problem.solve(partial(history.expand, problem.loss, block), start)
+    stacked = lax.map(partial(factorise, solution.hessian), jnp.stack(ridges))  # Compiled once.
+    metrics = tuple(take(stacked, jnp.int32(i)) for i in range(len(ridges)))
+    # What has not converged is solved again in the next round.
+    wear = jnp.where(solution.converged, 0, jnp.inf).astype(start.dtype)
+    around = Certificate(solution.theta, solution.hessian, metrics[0], wear)
+    working_set = working_set.rebuilt(problem.loss, history, block, around)
+    regression = Regression(Sum.of(solution.theta), metrics, wear)
+    return Signs(regression, working_set), Verdict.of(solution)

@@ -1,0 +1,137 @@
+"""The paths of `Exact` that keep their samples."""
+
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+from jaxtyping import Array, Float
+
+from jaxbandit._core.pytrees import put, repeat, take
+from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise
+from jaxbandit._numerics.erm import Problem, Verdict, with_derivatives_of
+from jaxbandit.estimators._base import Estimate, Estimator
+from jaxbandit.estimators._fast.action_summary import ActionSummary
+from jaxbandit.estimators._fast.signs import Signs
+from jaxbandit.estimators._history import History
+from jaxbandit.estimators._sample import Sample, map_blocks
+from jaxbandit.losses import Loss
+
+
+class Solved(NamedTuple):
+    minimiser: Float[Array, "*blocks d"]  # Before any projection.
+    hessian: Gram | None  # Of the block that was solved last, unless `signs` has it.
+    verdict: Verdict
+    data: History | ActionSummary
+    signs: Signs | None = None
+
+    def faults(self) -> dict[str, Array]:
+        return self.verdict.faults() | self.data.faults()
+
+
+class Solving(Estimator):
+    """Runs the solver after every sample, from the last solution."""
+
+    _: KW_ONLY
+    solver: str = eqx.field(static=True)
+
+    def _start(self, spec: Spec, prior: Array) -> tuple[Array, Solved]:
+        pools = self.loss._traits().pool and spec.fixed_actions
+        data = (ActionSummary if pools else History).start(spec)
+        return self._project(prior), Solved(prior, data.x.no_gram(), Verdict.start(), data)
+
+    def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Solved]:
+        data, block = state.fit.data.add(self.loss, sample), sample.block
+        objective = Partial(type(data).expand, data, self.loss, block)
+        start = take(state.fit.minimiser, block)
+        solution = self._problem(start.dtype, self.solver).minimise(objective, start)
+        theta = put(state.fit.minimiser, block, solution.theta)
+        return self._project(theta), Solved(theta, solution.hessian, Verdict.of(solution), data)
+
+    def _local_metric(
+        self, state: Estimate, sample: Sample, theta: Array, fit: Solved
+    ) -> AnyMetric:
+        def from_solution() -> AnyMetric:
+            return sample.stored(state.metric, self._metric_at_minimiser(sample, fit))
+
+        if self.projection is None:
+            return from_solution()
+        # The solver's Hessian serves unless the projection has moved some block.
+        unmoved = put(state.theta, sample.block, take(fit.minimiser, sample.block))
+        return lax.cond(
+            jnp.all(theta == unmoved),
+            from_solution,
+            lambda: measure_metric(fit.data, self.loss, theta, self._ridge(theta.dtype)),
+        )
+
+    def _metric_at_minimiser(self, sample: Sample, fit: Solved) -> AnyMetric:
+        return factorise(fit.hessian, self._ridge(sample.x.dtype))
+
+
+class FollowingSigns(Solving):
+    """For the expectile: see `_fast.signs`. Derivatives are those of the solver."""
+
+    def _start(self, spec: Spec, prior: Array) -> tuple[Array, Solved]:
+        signs = Signs.start(spec, prior[0] if self.per_arm else prior, self._ridges(spec.dtype))
+        if self._shares_metric:
+            signs = signs.with_metrics(*signs.regression.metrics[:-1])
+        signs = repeat(lax.stop_gradient(signs), spec.arms if self.per_arm else None)
+        return self._project(prior), Solved(
+            prior, None, Verdict.start(), History.start(spec), signs
+        )
+
+    def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Solved]:
+        """In the result, `signs` is that of the sample's block alone."""
+        problem, block = self._problem(sample.x.dtype, self.solver), sample.block
+        history, signs = state.fit.data.add(self.loss, sample), take(state.fit.signs, block)
+        if self._shares_metric:
+            signs = signs.with_metrics(*signs.regression.metrics, take(state.metric, block))
+        given = signs, problem, self._ridges(sample.x.dtype), history, sample
+        signs, verdict = Signs.refit(*lax.stop_gradient(given))
+        theta = signs.regression.theta.value
+        theta = with_derivatives_of(_minimiser, (problem, history, block), theta)
+        theta = put(state.fit.minimiser, block, theta)
+        return self._project(theta), Solved(theta, None, verdict, history, signs)
+
+    def _update(self, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Solved]:
+        theta, metric, fit = super()._update(state, sample)
+        signs = fit.signs
+        if self._shares_metric:
+            signs = signs.with_metrics(*signs.regression.metrics[:-1])
+        return theta, metric, fit._replace(signs=sample.stored(state.fit.signs, signs))
+
+    def _metric_at_minimiser(self, sample: Sample, fit: Solved) -> AnyMetric:
+        assert fit.signs is not None
+        theta, ridge = take(fit.minimiser, sample.block), self._ridge(sample.x.dtype)
+        args = fit.data, self.loss, sample.block, theta, ridge
+        return with_derivatives_of(_remeasured, args, fit.signs.regression.metrics[-1])
+
+    @property
+    def _shares_metric(self) -> bool:
+        """Whether the last metric that the signs move is the estimate's, and is kept only there."""
+        return self.metric == "local" and self.projection is None
+
+    def _ridges(self, dtype: Any) -> tuple[Array, ...]:
+        reg = jnp.asarray(self.reg, dtype)
+        two = self.metric == "local" and self.metric_reg is not None
+        return (reg, self._ridge(dtype)) if two else (reg,)
+
+
+def measure_metric(
+    data: History | ActionSummary, loss: Loss, theta: Array, ridge: Array
+) -> AnyMetric:
+    """The local metric at `theta`, from a pass over the data."""
+    return map_blocks(lambda block, row: _remeasured(None, data, loss, block, row, ridge), theta)
+
+
+def _remeasured(
+    _: Any, data: Any, loss: Loss, block: Array | None, theta: Array, ridge: Array
+) -> AnyMetric:
+    return factorise(data.expand(loss, block, theta).hessian, ridge)
+
+
+def _minimiser(found: Array, problem: Problem, history: History, block: Array | None) -> Array:
+    return problem.minimise(Partial(History.expand, history, problem.loss, block), found).theta
