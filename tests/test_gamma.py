@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy import integrate, stats
 
 import jaxbandit as jb
@@ -10,8 +11,10 @@ from jaxbandit._numerics.gamma import gamma
 SHAPES = np.array([1, 1.01, 1.5, 2, 7.3, 100, 1e4, 1e6])
 
 
-def test_the_draws_have_the_gamma_law_and_are_independent():
-    draws = jax.jit(jax.vmap(lambda key: gamma(key, jnp.array(SHAPES))))(keys(200_000))
+@pytest.mark.parametrize("others", [0, 60])
+def test_the_draws_have_the_gamma_law_and_are_independent(others):
+    shapes = jnp.append(SHAPES, np.full(others, 50))
+    draws = jax.jit(jax.vmap(lambda key: gamma(key, shapes)[: len(SHAPES)]))(keys(200_000))
     levels = stats.gamma.cdf(np.asarray(draws, float), SHAPES)
     assert stats.kstest(levels, "uniform").pvalue.min() > 1e-4
     for tail in (levels < 1e-3, levels > 1 - 1e-3):

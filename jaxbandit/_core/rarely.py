@@ -28,6 +28,8 @@ def rarely(needed: Array, repair: Callable[[T, Any], T], value: T, context: Any,
 
     @alone.def_vmap
     def gathered(runs: int, batched: Any, needed: Array, value: T, context: Any) -> tuple[T, Any]:
+        needed, value, context = jax.tree.map(jnp.asarray, (needed, value, context))
+
         def for_all_runs(is_batched: bool, leaf: Array) -> Array:
             return leaf if is_batched else jnp.broadcast_to(leaf, (runs, *leaf.shape))
 

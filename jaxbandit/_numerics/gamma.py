@@ -1,39 +1,79 @@
 """Gamma draws by the rejection method of Marsaglia and Tsang (2000), for all entries at once.
 
 JAX's sampler loops over the entries. Here the first attempt's numbers depend on the key alone, so
-a CPU draws them for many rounds together, and only the retries are left inside a round.
+a CPU draws them for many rounds together. A bound with no logarithm accepts nine in ten of them or
+more, and only the others are looked at again.
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-_LANES = 8
+from jaxbandit._core.pytrees import put, take
+
+_LANES = 8  # Only whole vector registers are fast.
 _PADDING = 1e9  # A shape whose draws are hardly ever rejected.
+_FEW = 64  # Among so few entries, it is cheaper to settle the doubtful ones one by one.
 
 
 def gamma(key: PRNGKeyArray, shapes: Float[Array, " n"]) -> Float[Array, " n"]:
     """A float32 draw from Gamma(shape, 1) for each of `shapes`, which must be at least 1."""
-    # Only whole vector registers are fast.
     padded = jnp.full(_LANES * math.ceil(len(shapes) / _LANES), _PADDING, jnp.float32)
     scale = lax.dynamic_update_slice(padded, shapes.astype(jnp.float32) - 1 / 3, (0,))
+    first = _Attempt.of(key, 0, scale)
+    if len(scale) > _FEW:
+        return _settled(key, first, jnp.int32(1))[0][: len(shapes)]
 
-    def attempt(number: Array | int) -> Array:
-        """A draw that is rejected is 0. That happens to at most 5% of them."""
+    def last_doubt(draws: Array) -> Array:
+        return jnp.max(jnp.where(draws == 0, jnp.arange(len(draws), dtype=jnp.int32), -1))
+
+    def settle(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        draws, doubt, attempts = search
+        draw, attempts = _settled(key, take(first, doubt), attempts)
+        draws = put(draws, doubt, draw)
+        return draws, last_doubt(draws), attempts
+
+    draws = first.if_surely_accepted()
+    search = draws, last_doubt(draws), jnp.int32(1)
+    return lax.while_loop(lambda search: search[1] >= 0, settle, search)[0][: len(shapes)]
+
+
+class _Attempt(NamedTuple):
+    """It proposes d (1 + y)³, with y = normal / √(9d). A draw that is not accepted is 0."""
+
+    scale: Array  # d = shape − 1/3
+    normal: Array
+    uniform: Array
+
+    @classmethod
+    def of(cls, key: Array, number: Array | int, scale: Array) -> "_Attempt":
         keys = [jax.random.fold_in(key, 2 * number + i) for i in (0, 1)]
         normal = jax.random.normal(keys[0], scale.shape, jnp.float32)
-        threshold = -jax.random.exponential(keys[1], scale.shape, jnp.float32)
-        y = jnp.maximum(normal / jnp.sqrt(9 * scale), -1)
+        return cls(scale, normal, jax.random.uniform(keys[1], scale.shape, jnp.float32))
+
+    def if_accepted(self) -> Array:
+        y = jnp.maximum(self.normal * lax.rsqrt(9 * self.scale), -1)
         # Their x²/2 + d − dv + d log v, with v = (1 + y)³, less the terms that cancel.
-        log_odds = 3 * scale * (jnp.log1p(y) - y * (1 - y * (1 / 2 - y / 3)))
-        return jnp.where(log_odds < threshold, 0, scale * (1 + y) ** 3)
+        log_chance = 3 * self.scale * (jnp.log1p(y) - y * (1 - y * (1 / 2 - y / 3)))
+        return jnp.where(log_chance < jnp.log1p(-self.uniform), 0, self.scale * (1 + y) ** 3)
+
+    def if_surely_accepted(self) -> Array:
+        y = self.normal * lax.rsqrt(9 * self.scale)
+        # By Taylor's remainder, the chance of a rejection is at most 3d y⁴ / (4 min(1, 1 + y)).
+        sure = self.uniform * jnp.minimum(1, 1 + y) > 0.75 * self.scale * y**4
+        return jnp.where(sure, self.scale * (1 + y) ** 3, 0)
+
+
+def _settled(key: Array, first: _Attempt, attempts: Array) -> tuple[Array, Array]:
+    """Try again until every entry is accepted. `attempts` counts those made with this key."""
 
     def retry(search: tuple[Array, Array]) -> tuple[Array, Array]:
-        draws, number = search
-        return jnp.where(draws == 0, attempt(number), draws), number + 1
+        draws, attempts = search
+        again = _Attempt.of(key, attempts, first.scale).if_accepted()
+        return jnp.where(draws == 0, again, draws), attempts + 1
 
-    draws, _ = lax.while_loop(lambda s: jnp.any(s[0] == 0), retry, (attempt(0), jnp.int32(1)))
-    return draws[: len(shapes)]
+    return lax.while_loop(lambda s: jnp.any(s[0] == 0), retry, (first.if_accepted(), attempts))
