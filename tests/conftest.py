@@ -1,9 +1,14 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 
 matplotlib.use("Agg")
+# The commands would write to the user's cache, here and in the processes that tests start.
+jax.config.update("jax_enable_compilation_cache", False)
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

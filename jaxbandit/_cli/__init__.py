@@ -3,6 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
+import jax
+import platformdirs
+
 from jaxbandit._cli import paper, trial
 from jaxbandit._version import __version__
 
@@ -16,9 +19,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    _keep_compiled_programs()
     try:
         args.run(args)
     except (ValueError, OSError, MemoryError) as error:
         parser.exit(2, f"jaxbandit: error: {error}\n")
     except KeyboardInterrupt:
         parser.exit(130, "jaxbandit: interrupted\n")
+
+
+def _keep_compiled_programs() -> None:
+    """On disk, for the next command. The library leaves this choice to its user."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("jaxbandit") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

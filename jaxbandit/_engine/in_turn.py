@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import blank, put
@@ -34,5 +35,5 @@ def compile_in_turn(
         return lax.fori_loop(jnp.int32(0), span.count, run, (saved, outcomes))
 
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in jax.eval_shape(as_saved, position)]
-    span = Span(*map(jnp.int32, (0, 1, 0, 1)))
+    span = Span(*map(np.int32, (0, 1, 0, 1)))
     return Program(compile(play, job, span, shapes), shapes, width, rows, False)

@@ -119,7 +119,7 @@ def structure_of(tree: Any) -> Any:
 
 def _resumed(going_on: Array, saved: Saved, fresh: Position) -> Position:
     leaves, structure = jax.tree.flatten(fresh)
-    arrays = [jnp.where(going_on, *pair) for pair in zip(saved, as_saved(fresh), strict=True)]
+    arrays = lax.cond(going_on, lambda: saved, lambda: as_saved(fresh))
     return jax.tree.unflatten(structure, map(restored_key, arrays, leaves))
 
 
@@ -130,7 +130,8 @@ def _one_row(rows: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
 @functools.lru_cache(maxsize=1024)
 def _shapes_of(structure: Any, lockstep: bool, settings: Any) -> tuple[Position, Outcome]:
     leaves = [jax.ShapeDtypeStruct(*leaf) for leaf in structure[1]]
-    with jax.disable_jit(False):
+    # In the context of the threads, so that they find these traces in JAX's cache.
+    with Context.current().entered(), jax.disable_jit(False):
         return jax.eval_shape(
             lambda job: _shapes(job, lockstep), jax.tree.unflatten(structure[0], leaves)
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
@@ -21,7 +22,7 @@ def compile_in_lockstep(job: Job, width: int) -> Program:
         key = jax.random.fold_in(job.seed.key(), span.first + index)
         return job.advance(key, span, saved, rows, lockstep=True, loop=plain_loop)
 
-    span = Span(*map(jnp.int32, (0, 1, 0, 1)))
+    span = Span(*map(np.int32, (0, 1, 0, 1)))
     shapes, axes = _batched_leaves(
         lambda job, span, i: run(job, span, i, None)[0], job, span, width
     )

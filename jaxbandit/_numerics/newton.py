@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -40,26 +41,35 @@ def newton(objective: Objective, reg: Real, start: Array) -> Solution:
 
     A step that is refused is halved, and counts as one.
     """
+    # The objective is most of the program. So that it is traced and compiled once, the start is
+    # itself a step, of length 0 from an expansion that is 0.
+    expand = jax.jit(lambda theta: objective(theta))
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(expand, start))
+    no_metric = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise, nothing.hessian, reg))
 
     def iterate(search: _Search) -> _Search:
-        here = search.at_theta
-        metric = factorise(here.hessian, reg)
-        step = -search.damping * metric.solve(here.gradient)
+        here, first = search.at_theta, search.iterations < 0
+        metric = lax.cond(first, lambda: no_metric, lambda: factorise(here.hessian, reg))
+        step = jnp.where(first, 0, -search.damping * metric.solve(here.gradient))
         theta = search.theta + step
-        there = objective(theta)
-        error = jnp.maximum(there.error(), there.whitened_error(theta, reg, metric))
+        there = expand(theta)
+        error = jnp.where(
+            first,
+            largest_ratio(there.gradient, there.sum_tolerance),  # It bounds both of the others.
+            jnp.maximum(there.error(), there.whitened_error(theta, reg, metric)),
+        )
 
         # Near the minimum, rounding hides a decrease in value. By convexity, a slope that is
         # still downhill proves one.
         promised = _SUFFICIENT_DECREASE * jnp.sum(here.gradient * step)
         decreased = (there.value <= here.value + promised) | (jnp.sum(there.gradient * step) <= 0)
-        accepted = (error <= 1) | (decreased & jnp.isfinite(error))
+        accepted = first | (error <= 1) | (decreased & jnp.isfinite(error))
 
         # On the old scale, because far up an exponential the tolerance falls with the gradient.
         halved = largest_ratio(there.gradient, here.tolerance) <= here.error() / 2
-        idle = jnp.where(accepted & halved, 0, search.idle + 1)
+        idle = jnp.where(first | (accepted & halved), 0, search.idle + 1)
         theta, there, error = select(accepted, (theta, there, error), search[:3])
-        resolved = metric.resolves(here.hessian, reg)
+        resolved = first | metric.resolves(here.hessian, reg)
         damping = jnp.where(accepted, 1, search.damping / 2)
         return _Search(theta, there, error, damping, idle, resolved, search.iterations + 1)
 
@@ -67,10 +77,8 @@ def newton(objective: Objective, reg: Real, start: Array) -> Solution:
         hopeful = jnp.isfinite(search.at_theta.value) & (search.damping > 0)
         return ~search.converged() & hopeful & (search.iterations < _MAX_ITERATIONS)
 
-    at_start, zero = objective(start), jnp.int32(0)
-    # This bounds both errors, and needs no factorisation.
-    error = largest_ratio(at_start.gradient, at_start.sum_tolerance)
-    search = _Search(start, at_start, error, jnp.ones_like(error), zero, jnp.array(True), zero)
+    one, zero = jnp.ones_like(nothing.value), jnp.int32(0)
+    search = _Search(start, nothing, jnp.inf * one, one, zero, jnp.array(True), zero - 1)
     search = lax.while_loop(unfinished, iterate, search)
     converged = search.converged() & search.resolved
     return Solution(search.theta, search.at_theta.hessian, converged, search.iterations)

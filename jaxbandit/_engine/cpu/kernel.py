@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxbandit._core.pytrees import is_key
+
 _UNSUPPORTED = re.compile(r"\b(?:stablehlo|chlo)\.(custom_call|scatter|sort|fft|top_k)\b")
 _PRODUCT = re.compile(
     r"contracting_dims = \[(\d)\].*tensor<(\d+)x(\d+)x\w+>, .*-> tensor<(\d+)x(\d+)x"
@@ -30,8 +32,8 @@ def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., A
     @jax.jit
     def using_every_input(*args: Any) -> Any:
         # XLA aborts the process if a kernel has an input that it never reads.
-        firsts = [leaf.ravel()[0] for leaf in jax.tree.leaves(args)]
-        return fn(*args), [jnp.stack([first, first]) for first in firsts]
+        arrays = [jax.random.key_data(a) if is_key(a) else a for a in jax.tree.leaves(args)]
+        return fn(*args), sum(jnp.int32(array.ravel()[0].astype(bool)) for array in arrays)
 
     def marked(*args: Any) -> Any:
         from jax.experimental.xla_metadata import set_xla_metadata

@@ -18,6 +18,7 @@ from jaxbandit._engine.cpu.draws import loop_in_blocks
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
+_LAST_KNOWN_JAX = 0, 12, 2  # Up to here the tests vouch for the bits, and a first call need not.
 
 
 def loop_unrolled(play: Any, keep: Any, key: Array, *rest: Any) -> Any:
@@ -27,14 +28,16 @@ def loop_unrolled(play: Any, keep: Any, key: Array, *rest: Any) -> Any:
 
 def unrolled(key: Array) -> Array:
     """A key that gives the same draws as `key`, a Threefry key."""
-    if not _agrees_with_jax(is_set("threefry_partitionable", default=True)):
+    partitionable = is_set("threefry_partitionable", default=True)
+    known = partitionable and jax.__version_info__ <= _LAST_KNOWN_JAX
+    if not (known or _agrees_with_jax(partitionable)):
         raise NotImplementedError("JAX derives its numbers from the hash in another way")
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_implementation())
 
 
 @functools.cache
 def _agrees_with_jax(partitionable: bool) -> bool:
-    """Checked for each setting on each JAX, since a difference would otherwise be silent."""
+    """A difference would otherwise be silent."""
 
     def theirs(words: Array) -> Array:
         key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), 5)
