@@ -109,6 +109,8 @@ class Expectile(Loss):
         return jnp.where(residual < 0, 1 - self.p, self.p) * residual**2
 
     def curvature_bounds(self, spread: Real | None = None) -> tuple[Real, Real]:
+        if isinstance(self.p, float):  # Constructors ask, and should compile nothing.
+            return 2 * min(self.p, 1 - self.p), 2 * max(self.p, 1 - self.p)
         return 2 * jnp.minimum(self.p, 1 - self.p), 2 * jnp.maximum(self.p, 1 - self.p)
 
     def _traits(self) -> _Traits:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxbandit as jb
+from helpers import run_python
 from jaxbandit._cli import main
 from jaxbandit._cli.trial_file import add_file_options, read_observations
 from jaxbandit._cli.trial_tables import rounds_to_learn
@@ -150,3 +151,21 @@ def test_mistakes_end_in_a_message(capsys, flags, message):
     with pytest.raises(SystemExit, match="2"):
         main(["trial", "absent.csv", *COLUMNS, *flags])
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_command_finds_its_programs_in_the_users_cache_the_second_time(tmp_path):
+    code = """
+import sys, jax
+from jaxbandit._cli import main
+jax.monitoring.register_event_listener(lambda event, **_: print(event))
+main(sys.argv[1:])
+"""
+    (tmp_path / "trial.csv").write_text(CLEAN + "48,1\n144,2\n")
+    args = "trial", tmp_path / "trial.csv", *COLUMNS, "--runs", 2, "--out", tmp_path / "a.png"
+    env = {"JAX_ENABLE_COMPILATION_CACHE": "true", "HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
+    first, second = (run_python(code, *args, "--horizon", 20, **env) for _ in range(2))
+    assert "cache_misses" in first
+    assert "cache_misses" not in second
+    assert list(tmp_path.glob("**/jaxbandit/compiled/*"))
+    assert re.sub("/jax/.*\n", "", first) == re.sub("/jax/.*\n", "", second)

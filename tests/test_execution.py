@@ -101,7 +101,7 @@ def broken(*_, **__):
 
 BREAKS = {
     "surgery": ("jax.core.eval_jaxpr", broken),
-    "generator": ("jaxbandit._engine.cpu.threefry._agrees_with_jax", lambda _: False),
+    "generator": ("jaxbandit._engine.cpu.threefry._implementation", broken),
     "kernel": ("jax.experimental.xla_metadata.set_xla_metadata", broken),
     "all": ("jaxbandit._engine.strategy.compile_in_turn", broken),
 }
@@ -141,6 +141,12 @@ def test_a_library_call_is_kept_out_of_the_kernel():
 
 
 @ON_CPU
+def test_a_large_product_is_kept_out_of_the_kernel():
+    with pytest.raises(kernel.UnsupportedError, match="large product"):
+        kernel.compile_as_one_kernel(jnp.matmul, jnp.eye(50), jnp.eye(50))
+
+
+@ON_CPU
 def test_a_kernel_may_ignore_its_inputs():
     args = np.ones(3), np.float32(1), np.array(True), np.int32(2)
     assert kernel.compile_as_one_kernel(lambda *args: args[3] + 1, *args)(*args) == 3
@@ -154,6 +160,15 @@ def test_the_unrolled_generator_is_jaxs_own(dtype):
 
     key = jax.random.key(2**40 + 1)
     np.testing.assert_array_equal(draw(threefry.unrolled(key)), draw(key))
+
+
+def test_a_jax_that_is_not_known_is_checked_for_the_same_bits(monkeypatch):
+    monkeypatch.setattr(threefry, "_LAST_KNOWN_JAX", (0, 0, 0))
+    key = threefry.unrolled(jax.random.key(0))
+    assert jax.random.bits(key) == jax.random.bits(jax.random.key(0))
+    monkeypatch.setattr(threefry, "_agrees_with_jax", lambda _: False)
+    with pytest.raises(NotImplementedError):
+        threefry.unrolled(jax.random.key(0))
 
 
 def test_draws_are_lifted_unless_they_depend_on_the_state():

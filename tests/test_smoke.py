@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
+from jaxbandit._engine.cpu import threefry
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +30,10 @@ def test_simulate_sweep_report_and_store(tmp_path, caplog):
     jb.plot_regret(results.sel(sigma=0.01), Figure().subplots()).figure.savefig(tmp_path / "a.png")
     jb.save(results, tmp_path / "results.nc")
     assert jb.load(tmp_path / "results.nc").equals(jb.load(tmp_path / "sweep"))
+
+
+def test_the_unrolled_generator_gives_the_bits_of_this_jax():
+    assert threefry._agrees_with_jax(partitionable=True)
 
 
 def traces(folder):
