@@ -15,7 +15,7 @@ from jaxbandit._core.editions import has_users_code
 from jaxbandit._core.pytrees import Real
 from jaxbandit._numerics.lbfgs import lbfgs
 from jaxbandit._numerics.newton import newton
-from jaxbandit._numerics.objective import Objective, Solution
+from jaxbandit._numerics.objective import Expansion, Objective, Solution
 from jaxbandit.losses import Loss
 
 SOLVERS = {"newton": newton, "lbfgs": lbfgs}
@@ -32,23 +32,29 @@ class Problem(eqx.Module):
     def penalised(self, objective: Objective) -> Objective:
         return lambda theta: objective(theta).penalised(theta, self.reg, self.prior)
 
-    def solve(self, objective: Objective, start: Array) -> Solution:
+    def solve(self, objective: Objective, start: Array, guess: Expansion | None = None) -> Solution:
         """Run the solver. Derivatives do not pass through it: for those, see `minimise`."""
-        return SOLVERS[self.solver](self.penalised(objective), self.reg, start)
+        return SOLVERS[self.solver](self.penalised(objective), self.reg, start, guess)
 
-    def minimise(self, objective: Objective, start: Array) -> Solution:
+    def minimise(
+        self, objective: Objective, start: Array, guess: Expansion | None = None
+    ) -> Solution:
         """Solve, with the derivatives that the implicit function theorem gives the solution.
 
-        `objective` is a pytree, such as a `jax.tree_util.Partial`.
+        `objective` is a pytree, such as a `jax.tree_util.Partial`. `guess` is of its expansion
+        at `start`, with the ridge, and can only save time.
         """
+        guess = lax.stop_gradient(guess)
         if has_users_code(self.loss):  # It may close over a value that is being differentiated.
-            return self._implicitly(objective, start)
+            return self._implicitly(objective, start, guess)
         problem, fixed, start = lax.stop_gradient((self, objective, start))
-        return with_derivatives_of(_solve_again, (self, objective), problem.solve(fixed, start))
+        return with_derivatives_of(
+            _solve_again, (self, objective), problem.solve(fixed, start, guess)
+        )
 
-    def _implicitly(self, objective: Objective, start: Array) -> Solution:
+    def _implicitly(self, objective: Objective, start: Array, guess: Expansion | None) -> Solution:
         def solve(_: Any, start: Array) -> tuple[Array, Any]:
-            theta, *rest = self.solve(objective, start)
+            theta, *rest = self.solve(objective, start, guess)
             # `custom_root` cannot differentiate beside integer outputs.
             return theta, jax.tree.map(lambda leaf: leaf.astype(theta.dtype), rest)
 
@@ -56,15 +62,16 @@ class Problem(eqx.Module):
             hessian = jax.jacfwd(product)(b)
             return jnp.linalg.solve(hessian, b)
 
-        theta, (hessian, converged, iterations) = lax.custom_root(
+        theta, (at_theta, converged, iterations) = lax.custom_root(
             lambda theta: self.penalised(objective)(theta).gradient,
             start,
             solve,
             solve_linear,
             has_aux=True,
         )
-        hessian = with_derivatives_of(lambda _, slow: slow, (objective(theta).hessian,), hessian)
-        return Solution(theta, hessian, converged > 0, iterations.astype(jnp.int32))
+        found = Solution(theta, at_theta, converged > 0, iterations.astype(jnp.int32))
+        slow = objective(theta).hessian
+        return found.with_hessian(with_derivatives_of(lambda _, h: h, (slow,), found.hessian))
 
 
 class Verdict(NamedTuple):
@@ -103,5 +110,5 @@ def _(reference: Callable[..., Any], primals: Any, tangents: Any) -> Any:
 
 
 def _solve_again(found: Solution, problem: Problem, objective: Objective) -> Solution:
-    again = problem._implicitly(objective, found.theta)
-    return found._replace(theta=again.theta, hessian=again.hessian)
+    again = problem._implicitly(objective, found.theta, None)
+    return found._replace(theta=again.theta).with_hessian(again.hessian)

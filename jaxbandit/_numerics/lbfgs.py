@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbandit._core.pytrees import Real, select
 from jaxbandit._numerics.newton import newton
-from jaxbandit._numerics.objective import Objective, Solution
+from jaxbandit._numerics.objective import Expansion, Objective, Solution
 
 _MAX_ITERATIONS = 1000
 _PATIENCE = 10
@@ -24,8 +24,9 @@ class _Search(NamedTuple):
     iterations: Array
 
 
-def lbfgs(objective: Objective, reg: Real, start: Array) -> Solution:
+def lbfgs(objective: Objective, reg: Real, start: Array, guess: Expansion | None) -> Solution:
     """Minimise `objective`, using no Hessian until Newton's method confirms the solution."""
+    del guess
     optimizer = optax.lbfgs()
 
     # The line search differentiates the value, whose gradient the expansion already holds.
@@ -62,5 +63,5 @@ def lbfgs(objective: Objective, reg: Real, start: Array) -> Solution:
     zero, unknown = jnp.int32(0), jnp.array(jnp.inf, start.dtype)
     search = _Search(start, optimizer.init(start), start, unknown, zero, zero)
     search = lax.while_loop(unfinished, iterate, search)
-    solution = newton(objective, reg, search.best_theta)
+    solution = newton(objective, reg, search.best_theta, None)
     return solution._replace(iterations=solution.iterations + search.iterations - 1)

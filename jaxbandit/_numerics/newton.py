@@ -25,6 +25,8 @@ _PATIENCE = 6
 class _Search(NamedTuple):
     theta: Array
     at_theta: Expansion
+    guessed: Array  # Whether `at_theta` is only a guess,
+    unknown: Array  # or not even that.
     error: Array
     damping: Array
     idle: Array  # Iterations since the gradient last halved.
@@ -36,19 +38,21 @@ class _Search(NamedTuple):
         return (self.error <= 1) | stalled
 
 
-def newton(objective: Objective, reg: Real, start: Array) -> Solution:
+def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | None) -> Solution:
     """Minimise `objective`, whose Hessian leaves out its ridge `reg`.
 
-    A step that is refused is halved, and counts as one.
+    A step that is refused is halved, and counts as one. A `guess` of the expansion at `start`
+    saves computing it, if the step that it gives is accepted.
     """
-    # The objective is most of the program. So that it is traced and compiled once, the start is
-    # itself a step, of length 0 from an expansion that is 0.
+    # The objective is most of the program. So that it is traced and compiled once, expanding it
+    # at the start is itself a step, of length 0.
     expand = jax.jit(lambda theta: objective(theta))
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(expand, start))
     no_metric = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise, nothing.hessian, reg))
+    yes, no = jnp.array(True), jnp.array(False)
 
     def iterate(search: _Search) -> _Search:
-        here, first = search.at_theta, search.iterations < 0
+        here, first = search.at_theta, search.unknown
         metric = lax.cond(first, lambda: no_metric, lambda: factorise(here.hessian, reg))
         step = jnp.where(first, 0, -search.damping * metric.solve(here.gradient))
         theta = search.theta + step
@@ -67,18 +71,22 @@ def newton(objective: Objective, reg: Real, start: Array) -> Solution:
 
         # On the old scale, because far up an exponential the tolerance falls with the gradient.
         halved = largest_ratio(there.gradient, here.tolerance) <= here.error() / 2
-        idle = jnp.where(first | (accepted & halved), 0, search.idle + 1)
-        theta, there, error = select(accepted, (theta, there, error), search[:3])
+        idle = jnp.where(first | search.guessed | (accepted & halved), 0, search.idle + 1)
+        before = search.theta, here, search.error
+        theta, there, error = select(accepted, (theta, there, error), before)
         resolved = first | metric.resolves(here.hessian, reg)
-        damping = jnp.where(accepted, 1, search.damping / 2)
-        return _Search(theta, there, error, damping, idle, resolved, search.iterations + 1)
+        damping = jnp.where(accepted | search.guessed, 1, search.damping / 2)
+        unknown, steps = search.guessed & ~accepted, search.iterations + jnp.int32(~first)
+        return _Search(theta, there, no, unknown, error, damping, idle, resolved, steps)
 
     def unfinished(search: _Search) -> Array:
         hopeful = jnp.isfinite(search.at_theta.value) & (search.damping > 0)
-        return ~search.converged() & hopeful & (search.iterations < _MAX_ITERATIONS)
+        going_on = ~search.converged() & hopeful & (search.iterations < _MAX_ITERATIONS)
+        return search.guessed | search.unknown | going_on
 
     one, zero = jnp.ones_like(nothing.value), jnp.int32(0)
-    search = _Search(start, nothing, jnp.inf * one, one, zero, jnp.array(True), zero - 1)
+    here, guessed = (nothing, no) if guess is None else (guess, yes)
+    search = _Search(start, here, guessed, ~guessed, jnp.inf * one, one, zero, yes, zero)
     search = lax.while_loop(unfinished, iterate, search)
     converged = search.converged() & search.resolved
-    return Solution(search.theta, search.at_theta.hessian, converged, search.iterations)
+    return Solution(search.theta, search.at_theta, converged, search.iterations)

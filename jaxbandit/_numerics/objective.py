@@ -63,9 +63,17 @@ Objective: TypeAlias = Callable[[Float[Array, " d"]], Expansion]
 
 class Solution(NamedTuple):
     theta: Float[Array, " d"]
-    hessian: Gram  # At `theta`, without the ridge.
+    at_theta: Expansion
     converged: Bool[Array, ""]
     iterations: Int[Array, ""]
+
+    @property
+    def hessian(self) -> Gram:
+        """Without the ridge."""
+        return self.at_theta.hessian
+
+    def with_hessian(self, hessian: Gram) -> "Solution":
+        return self._replace(at_theta=self.at_theta._replace(hessian=hessian))
 
 
 def expand(

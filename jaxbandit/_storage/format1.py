@@ -17,6 +17,7 @@ from jaxbandit.estimators._ridge import Steps
 from jaxbandit.estimators._solving import Solved
 
 _UNUSED = "unused"
+_NO_SIGNS = f"{_UNUSED}/in place of signs"
 
 
 def _under(prefix: str, names: str | list[str]) -> list[str]:
@@ -77,7 +78,7 @@ def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
         found |= {new: found[old] for new, old in _COPIED.items() if old in found}
         if (count := found.get("fit/samples/mass/value")) is not None:
             found["fit/samples/mass/value"] = count.astype(found["theta"].dtype)
-        if f"fit/{_UNUSED}" in found and "fit/minimiser" in found:
+        if f"fit/{_NO_SIGNS}" in found:
             # Worn out, so that the next sample has the signs followed afresh from the history.
             theta = found["fit/signs/regression/theta/value"] = found["fit/minimiser"]
             found["fit/signs/regression/wear"] = np.full(theta.shape[:-1], np.inf, theta.dtype)
@@ -100,7 +101,7 @@ def _layout(node: Any, left: deque[np.ndarray]) -> list[str] | None:
         return names + (["horizon"] if scalar_next else _metric(_UNUSED))
     if isinstance(fit, Solved):
         samples = _SUMMARY if isinstance(fit.data, ActionSummary) else _HISTORY
-        hessian = "hessian" if fit.signs is None else _UNUSED
+        hessian = _UNUSED if fit.signs is None else _NO_SIGNS
         names = _LINEAR + _under("fit", ["minimiser", hessian, "verdict/converged", *samples])
         # An expectile had a working set at long horizons. It starts with a matrix of features.
         rest = list(left)[len(names) :]

@@ -11,6 +11,7 @@ import jax
 
 from jaxbandit._numerics.erm import Verdict
 from jaxbandit._numerics.linalg import Metric
+from jaxbandit._numerics.objective import Expansion
 from jaxbandit._numerics.scatter import Scatter
 from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.auto_bandit import AutoState, Units
@@ -39,7 +40,8 @@ _SCHEMA: dict[type, str] = {
     AutoState: "units estimate slopes lowest highest",
     Units: "origin length",
     Steps: "theta hessian",
-    Solved: "minimiser hessian verdict samples=data signs",
+    Solved: "minimiser at_minimiser verdict samples=data signs",
+    Expansion: "value gradient hessian tolerance sum_tolerance",
     Refitted: "steps samples=history refitted_at verdict",
     Descent: "iterate average gradient samples episodes residuals slopes curvatures",
     Verdict: "converged flat",

@@ -24,7 +24,7 @@ class History(eqx.Module):
     x: Columns
     y: Float[Array, " capacity"]
     weight: Float[Array, " capacity"]
-    arm: Int[Array, " capacity"]  # The block, or −1 where there is no sample yet.
+    arm: Int[Array, " capacity"]  # The block, or −1 where there is no sample of any weight.
     count: Int[Array, ""]
     tile: int = eqx.field(static=True)
 
@@ -37,7 +37,7 @@ class History(eqx.Module):
 
     def add(self, loss: Loss, sample: Sample) -> Self:
         x = self.x.with_column(self.count, sample.x)
-        block = jnp.int32(0) if sample.block is None else sample.block
+        block = jnp.where(sample.weight > 0, 0 if sample.block is None else sample.block, -1)
         rest = put((self.y, self.weight, self.arm), self.count, (sample.y, sample.weight, block))
         return type(self)(x, *rest, self.count + 1, self.tile)
 
@@ -52,7 +52,7 @@ class History(eqx.Module):
                 lambda buffer: lax.dynamic_slice_in_dim(buffer, first, self.tile, axis=-1),
                 (self.x, self.y, self.weight, self.arm),
             )
-            return expand(loss, theta, x, y, jnp.where(_members(arm, block), weight, 0))
+            return expand(loss, theta, x, y, weight, _members(arm, block))
 
         tiles = len(self.y) // self.tile
         if tiles == 1:

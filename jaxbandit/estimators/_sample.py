@@ -7,13 +7,16 @@ and a sample touches one of them. A shared model has no such axis, and its block
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxbandit._core.pytrees import computed_once, put, take
 from jaxbandit._numerics.arrow import AnyMetric
+from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.linalg import dot
+from jaxbandit._numerics.objective import Expansion, expand
 from jaxbandit.losses import Loss
 
 T = TypeVar("T")
@@ -34,6 +37,11 @@ class Sample(NamedTuple):
 
     def curvature(self, loss: Loss, theta: Array) -> Float[Array, ""]:
         return self._weighted(loss.curvature(self.y, self.prediction(theta)))
+
+    def expand(self, loss: Loss, theta: Float[Array, " d"], like: Columns) -> Expansion:
+        x = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[..., :1]), like)
+        x = x.with_column(jnp.int32(0), self.x)
+        return expand(loss, theta, x, self.y[None], self.weight[None])
 
     def added_to(self, metric: AnyMetric, weight: Array) -> AnyMetric:
         return self.stored(metric, take(metric, self.block).plus(self.x, weight)[0])

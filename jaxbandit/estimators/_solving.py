@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from jaxbandit._core.pytrees import put, repeat, take
 from jaxbandit._core.spec import Spec
-from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise
+from jaxbandit._numerics.arrow import AnyMetric, factorise
 from jaxbandit._numerics.erm import Problem, Verdict, with_derivatives_of
+from jaxbandit._numerics.objective import Expansion
 from jaxbandit.estimators._base import Estimate, Estimator
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._fast.signs import Signs
@@ -23,7 +24,7 @@ from jaxbandit.losses import Loss
 
 class Solved(NamedTuple):
     minimiser: Float[Array, "*blocks d"]  # Before any projection.
-    hessian: Gram | None  # Of the block that was solved last, unless `signs` has it.
+    at_minimiser: Expansion | None  # Of each block, unless there are `signs`.
     verdict: Verdict
     data: History | ActionSummary
     signs: Signs | None = None
@@ -41,15 +42,20 @@ class Solving(Estimator):
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Solved]:
         pools = self.loss._traits().pool and spec.fixed_actions
         data = (ActionSummary if pools else History).start(spec)
-        return self._project(prior), Solved(prior, data.x.no_gram(), Verdict.start(), data)
+        zero = Expansion.zero(jnp.zeros(spec.dim, spec.dtype), data.x)
+        zero = repeat(zero, spec.arms if self.per_arm else None)
+        return self._project(prior), Solved(prior, zero, Verdict.start(), data)
 
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Solved]:
         data, block = state.fit.data.add(self.loss, sample), sample.block
         objective = Partial(type(data).expand, data, self.loss, block)
-        start = take(state.fit.minimiser, block)
-        solution = self._problem(start.dtype, self.solver).minimise(objective, start)
-        theta = put(state.fit.minimiser, block, solution.theta)
-        return self._project(theta), Solved(theta, solution.hessian, Verdict.of(solution), data)
+        before = state.fit.minimiser, state.fit.at_minimiser
+        start, at_start = take(before, block)
+        # Expansions add up, which saves one of the usual two passes over the data.
+        guess = at_start.plus(sample.expand(self.loss, start, like=data.x))
+        solution = self._problem(start.dtype, self.solver).minimise(objective, start, guess)
+        theta, at_theta = put(before, block, solution[:2])
+        return self._project(theta), Solved(theta, at_theta, Verdict.of(solution), data)
 
     def _local_metric(
         self, state: Estimate, sample: Sample, theta: Array, fit: Solved
@@ -68,7 +74,8 @@ class Solving(Estimator):
         )
 
     def _metric_at_minimiser(self, sample: Sample, fit: Solved) -> AnyMetric:
-        return factorise(fit.hessian, self._ridge(sample.x.dtype))
+        assert fit.at_minimiser is not None
+        return factorise(take(fit.at_minimiser.hessian, sample.block), self._ridge(sample.x.dtype))
 
 
 class FollowingSigns(Solving):
