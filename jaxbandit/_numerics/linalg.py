@@ -12,13 +12,16 @@ from jaxtyping import Array, Float
 from jaxbandit._core.pytrees import Real
 from jaxbandit._numerics.summation import Sum
 
-# By default a GPU multiplies float32 matrices with three significant digits.
-matmul = partial(jnp.matmul, precision="highest")
-
 _SMALL_DIM = 24
 """Up to here a CPU is fastest on plain sums, and from here on matrix-vector products."""
 _LIBRARY_DIM = 128
 """From here LAPACK and matrix products gain more than is lost by leaving one kernel."""
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """With all digits, where a GPU by default keeps three of a float32."""
+    # A CPU always keeps them all. Asked to, it is ten times as slow on JAX 0.12.
+    return jnp.matmul(a, b, precision="default" if jax.default_backend() == "cpu" else "highest")
 
 
 def dot(a: Float[Array, "*rows d"], b: Float[Array, "..."]) -> Float[Array, "*rows"]:

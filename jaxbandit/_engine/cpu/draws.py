@@ -29,7 +29,8 @@ def loop_in_blocks(
 
     def play_block(block: Array, carry: Any) -> Any:
         first = begin + block * size
-        rounds = first + jnp.arange(size, dtype=jnp.int32)
+        # If LLVM sees that these count up, it can spend many seconds on rearranging the hash.
+        rounds = lax.optimization_barrier(first + jnp.arange(size, dtype=jnp.int32))
         draws = jax.vmap(lambda t: draw(round_key(key, t)))(rounds)
 
         def step(i: Array, carry: Any) -> Any:
