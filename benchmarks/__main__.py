@@ -177,10 +177,15 @@ def memory() -> None:
     print("\n### Peak memory of the process, on all cores, keeping 10 rounds of each run\n")
     print("| | Runs | T | Peak (GB) |\n|---|--:|--:|--:|")
     long = 10**6 if device_kind() == "cpu" else 10**5
-    for name, runs, horizon in (("exact", 10_000, HORIZON), ("OGD", 16, long)):
-        case = policy(name, per_arm=True), PUBLISHED, runs, horizon, 0
-        peak = isolated(ours.simulate, *case, cores=None).peak
-        print(f"| {name} | {runs:,} | {horizon:,} | {peak:.2f} |")
+    wide = jb.envs.random_linear(LOSS, dim=250, arms=10)
+    cases = {
+        "Exact": (policy("exact", per_arm=True), PUBLISHED, 10_000, HORIZON),
+        "OGD": (policy("OGD", per_arm=True), PUBLISHED, 16, long),
+        "Exact, d = 250": (policy("exact"), wide, 8, HORIZON),
+    }
+    for name, case in cases.items():
+        peak = isolated(ours.simulate, *case, 0, cores=None).peak
+        print(f"| {name} | {case[2]:,} | {case[3]:,} | {peak:.2f} |")
 
 
 SECTIONS = {

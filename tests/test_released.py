@@ -13,10 +13,13 @@ from helpers import CountingExecutor, quick_only
 from released import FOLDER, HORIZON, POLICIES, PROBLEMS, TAUGHT
 
 FOLLOWING = np.load(FOLDER / "following.npz")
+# The promise lets these draw differently. Their laws are tested with the policies.
+REDRAWN = "thompson", "beta_thompson"
+UNCHANGED = [name for name in POLICIES if name not in REDRAWN]
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", UNCHANGED)
 @pytest.mark.full_size
 def test_a_seed_gives_the_same_play_in_float64(name, problem):
     expected = np.load(FOLDER / "actions.npz")[f"{name}/{problem}"]
@@ -32,12 +35,24 @@ def test_a_state_of_format_1_opens_and_is_saved_again_whole(name, tmp_path):
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), again, state)
 
 
-@pytest.mark.parametrize("name", quick_only(POLICIES, "exact", "thompson_mean", "auto", "exp3"))
+@pytest.mark.parametrize("name", quick_only(UNCHANGED, "exact", "thompson_mean", "auto", "exp3"))
 def test_a_state_of_format_1_goes_on_as_it_did(name):
     state = jb.load_state(FOLDER / "states" / f"{name}.eqx", POLICIES[name], released.spec(name))
     state, arms = released.drive(name, state, range(TAUGHT, HORIZON))
     np.testing.assert_array_equal(arms, FOLLOWING[f"{name}/arms"])
     assert not any(POLICIES[name].faults(state).values())
+    if f"{name}/theta" in FOLLOWING:
+        np.testing.assert_allclose(state.theta, FOLLOWING[f"{name}/theta"], atol=2e-5)
+
+
+@pytest.mark.parametrize("name", REDRAWN)
+@pytest.mark.slow
+def test_a_state_of_format_1_keeps_what_thompson_sampling_had_learnt(name):
+    state = jb.load_state(FOLDER / "states" / f"{name}.eqx", POLICIES[name], released.spec(name))
+    features, rewards = released.tape(name)
+    for t, arm in enumerate(FOLLOWING[f"{name}/arms"], TAUGHT):
+        state = POLICIES[name].learn(state, features[t], jb.Choice(arm, 0.0, True), rewards[t, arm])
+    assert state.pulls.learnt.sum() == HORIZON
     if f"{name}/theta" in FOLLOWING:
         np.testing.assert_allclose(state.theta, FOLLOWING[f"{name}/theta"], atol=2e-5)
 
