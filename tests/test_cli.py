@@ -158,14 +158,15 @@ def test_a_command_finds_its_programs_in_the_users_cache_the_second_time(tmp_pat
     code = """
 import sys, jax
 from jaxbandit._cli import main
-jax.monitoring.register_event_listener(lambda event, **_: print(event))
+events = set()
+jax.monitoring.register_event_listener(lambda event, **_: events.add(event))
 main(sys.argv[1:])
+print("/jax/compilation_cache/cache_misses" in events)
 """
     (tmp_path / "trial.csv").write_text(CLEAN + "48,1\n144,2\n")
     args = "trial", tmp_path / "trial.csv", *COLUMNS, "--runs", 2, "--out", tmp_path / "a.png"
     env = {"JAX_ENABLE_COMPILATION_CACHE": "true", "HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
     first, second = (run_python(code, *args, "--horizon", 20, **env) for _ in range(2))
-    assert "cache_misses" in first
-    assert "cache_misses" not in second
+    assert first.endswith("True\n")
+    assert second == first.removesuffix("True\n") + "False\n"
     assert list(tmp_path.glob("**/jaxbandit/compiled/*"))
-    assert re.sub("/jax/.*\n", "", first) == re.sub("/jax/.*\n", "", second)

@@ -91,6 +91,41 @@ def test_a_policys_fit_is_right_or_reported(first, refit_growth):
     assert first or not any(run.faults.values())
 
 
+@jax.jit
+def followed(estimator, X, y):
+    """θ̂ after each sample, and whether a fault was set then."""
+
+    def learn(state, sample):
+        state = estimator.update(state, *sample)
+        return state, (state.theta, jnp.array(list(estimator.faults(state).values())).any())
+
+    return jax.lax.scan(learn, estimator.start(jb.Spec(1, X.shape[1], len(y))), (X, y))[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "loss", [Expectile(0.1), from_function(lambda y, xi: Expectile(0.1)(y, xi))]
+)
+@pytest.mark.parametrize(("scale", "reg"), [(300, 1), (1000, 1), (1e4, 1), (1, 1e-6), (1, 1e-8)])
+def test_a_ridge_lost_to_rounding_is_reported_until_the_samples_make_up_for_it(loss, scale, reg):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X, y = scale * rng.normal(size=(120, 30)), rng.normal(size=120)
+        thetas, faulty = map(np.asarray, followed(jb.estimators.Exact(loss, reg), X, y))
+        assert not faulty[60:].any()
+        for n in np.arange(1, 121, 5)[~faulty[::5]]:
+            expected = expectile_fit(0.1, X[:n], y[:n], reg)
+            error = np.linalg.norm(thetas[n - 1] - expected) / np.linalg.norm(expected)
+            # Until then the ridge alone holds some directions, and is barely above the rounding.
+            assert error < (1e-3 if n > 40 else 0.5), (seed, n)
+
+
+@pytest.mark.parametrize(("p", "reported"), [(1e-6, True), (1e-3, False), (1 - 1e-6, True)])
+def test_an_expectile_too_extreme_for_float32_is_reported(p, reported):
+    X = np.random.default_rng(0).normal(size=(9, 2))
+    assert followed(jb.estimators.Exact(Expectile(p)), X, X[:, 0] ** 2)[1][-1] == reported
+
+
 @pytest.mark.parametrize(
     ("loss", "samples", "expected"),
     [

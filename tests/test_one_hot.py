@@ -90,7 +90,7 @@ POLICIES = {
     "projected": jb.ConvexLinUCB(EXPECTILE, sigma=0.1, projection=jb.projections.Ball(4)),
     "entropic": jb.ConvexLinUCB(Entropic(-0.5), kappa=1),
     "own_loss": jb.SquareCB(from_function(lambda y, xi: jnp.cosh(y - xi)), theta_prior=2),
-    "lazy": jb.ConvexLinUCB(EXPECTILE, sigma=0.1, refit_growth=1.1, bonus="global"),
+    "lazy": jb.ConvexLinUCB(EXPECTILE, sigma=0.1, refit_growth=1.1, bonus="global", theta_prior=2),
     "ogd": jb.LinUCBOGD(EXPECTILE, sigma=0.1, theta_bound=9),
     "thompson": jb.Thompson(EXPECTILE, theta_prior=1),
     "softmax": jb.Softmax(jb.ConvexLinUCB(Mean(), kappa=2), 0.1),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxbandit._core.pytrees import Real
-from jaxbandit._numerics.linalg import Metric, dot, pivots_resolved, safe_sqrt
+from jaxbandit._numerics.linalg import Metric, dot, safe_sqrt
 from jaxbandit._numerics.summation import Sum
 
 
@@ -86,8 +86,9 @@ class ArrowMetric(NamedTuple):
         in_head = dot(features**2, jnp.where(is_last(inverses), 0, inverses))
         return safe_sqrt(in_head + left**2 * inverses[..., -1])
 
-    def resolves(self, gram: Arrow, ridge: Real) -> Bool[Array, ""]:
-        return pivots_resolved(1 / self.pivots.value, gram.main, ridge)
+    def whitened_variances(self, variances: Float[Array, " d"]) -> Float[Array, " d"]:
+        spread = jnp.where(is_last(variances), dot(self.lower**2, variances), 0)
+        return (variances + spread) / self.pivots.value
 
     def information_gain(self) -> Float[Array, ""]:
         return jnp.sum(self.gain.value)

@@ -23,6 +23,10 @@ class DenseColumns(eqx.Module):
     def zeros(cls, dim: int, count: int, dtype: Any) -> Self:
         return cls(jnp.zeros((dim, count), dtype))
 
+    @property
+    def dim(self) -> int:
+        return len(self.array)
+
     def dense(self) -> Float[Array, "d n"]:
         return self.array
 

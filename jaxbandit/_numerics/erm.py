@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool
 
 from jaxbandit._core import faults
 from jaxbandit._core.editions import has_users_code
-from jaxbandit._core.pytrees import Real
+from jaxbandit._core.pytrees import Real, select
 from jaxbandit._numerics.lbfgs import lbfgs
 from jaxbandit._numerics.newton import newton
 from jaxbandit._numerics.objective import Expansion, Objective, Solution
@@ -62,14 +62,14 @@ class Problem(eqx.Module):
             hessian = jax.jacfwd(product)(b)
             return jnp.linalg.solve(hessian, b)
 
-        theta, (at_theta, converged, iterations) = lax.custom_root(
+        theta, (at_theta, converged, swamped, iterations) = lax.custom_root(
             lambda theta: self.penalised(objective)(theta).gradient,
             start,
             solve,
             solve_linear,
             has_aux=True,
         )
-        found = Solution(theta, at_theta, converged > 0, iterations.astype(jnp.int32))
+        found = Solution(theta, at_theta, converged > 0, swamped > 0, iterations.astype(jnp.int32))
         slow = objective(theta).hessian
         return found.with_hessian(with_derivatives_of(lambda _, h: h, (slow,), found.hessian))
 
@@ -85,8 +85,12 @@ class Verdict(NamedTuple):
         return cls(jnp.array(True), jnp.array(False))
 
     @classmethod
-    def of(cls, solution: Solution) -> "Verdict":
-        return cls(solution.converged, jnp.all(solution.hessian.diagonal() == 0))
+    def of(cls, solution: Solution, scarce: Callable[[], Array]) -> "Verdict":
+        """A direction that is lost to rounding is harmless where columns are redundant, since no
+        action points along it. While samples are `scarce`, the next one may.
+        """
+        sound = solution.converged & ~lax.cond(solution.swamped, scarce, lambda: jnp.array(False))
+        return cls(sound, jnp.all(solution.hessian.diagonal() == 0))
 
     def faults(self) -> dict[str, Array]:
         return {
@@ -106,7 +110,13 @@ def with_derivatives_of(reference: Callable[..., Any], args: tuple[Any, ...], va
 
 @with_derivatives_of.defjvp
 def _(reference: Callable[..., Any], primals: Any, tangents: Any) -> Any:
-    return jax.jvp(partial(reference, lax.stop_gradient(primals[1])), primals[0], tangents[0])
+    value = lax.stop_gradient(primals[1])
+
+    def equal(*args: Any) -> Any:
+        # `vmap` takes it for granted that each leaf varies over the batch wherever `value`'s does.
+        return select(jnp.array(True), reference(value, *args), value)
+
+    return jax.jvp(equal, primals[0], tangents[0])
 
 
 def _solve_again(found: Solution, problem: Problem, objective: Objective) -> Solution:

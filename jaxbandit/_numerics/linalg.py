@@ -127,18 +127,13 @@ class Metric(NamedTuple):
         white = row_products(features, root) if root.ndim == 2 else jax.vmap(dot)(root, features)
         return safe_sqrt(dot(white**2, jnp.ones_like(white[0])))
 
-    def resolves(self, gram: Float[Array, "d d"], ridge: Real) -> Array:
-        """False if, in factorising `gram`, rounding has swamped both a pivot and the ridge."""
-        return pivots_resolved(jnp.diagonal(self.root.value) ** 2, jnp.diagonal(gram), ridge)
+    def whitened_variances(self, variances: Float[Array, " d"]) -> Float[Array, " d"]:
+        """Of the entries of W v, if those of v are independent."""
+        return dot(self.root.value**2, variances)
 
     def information_gain(self) -> Float[Array, ""]:
         """log det A − d log λ, over all blocks."""
         return jnp.sum(self.gain.value)
-
-
-def pivots_resolved(inverse_pivots: Array, diagonal: Array, ridge: Real) -> Array:
-    rounding = jnp.finfo(diagonal.dtype).eps * diagonal
-    return ~jnp.any((6 * rounding * inverse_pivots > 1) & (rounding > 1000 * ridge))
 
 
 def largest_gain(count: Any, dim: int, ridge: Real, action_bound: Real) -> Array:

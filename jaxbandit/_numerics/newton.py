@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import Real, select
-from jaxbandit._numerics.arrow import factorise
+from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise
 from jaxbandit._numerics.objective import (
     Expansion,
     Objective,
@@ -20,6 +20,7 @@ from jaxbandit._numerics.objective import (
 _MAX_ITERATIONS = 750
 _SUFFICIENT_DECREASE = 0.01
 _PATIENCE = 6
+_HOPELESS = 1000  # Times the ridge: a rounding error that no redundant column excuses.
 
 
 class _Search(NamedTuple):
@@ -30,7 +31,7 @@ class _Search(NamedTuple):
     error: Array
     damping: Array
     idle: Array  # Iterations since the gradient last halved.
-    resolved: Array
+    swamping: Array
     iterations: Array
 
     def converged(self) -> Array:
@@ -67,17 +68,20 @@ def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | Non
         # still downhill proves one.
         promised = _SUFFICIENT_DECREASE * jnp.sum(here.gradient * step)
         decreased = (there.value <= here.value + promised) | (jnp.sum(there.gradient * step) <= 0)
-        accepted = first | (error <= 1) | (decreased & jnp.isfinite(error))
+        # A tolerance grows with θ, so a wild step that rounding has made could pass either test.
+        leeway = jnp.abs(here.value) + jnp.sum(here.tolerance * jnp.abs(search.theta))
+        wild = there.value - here.value > leeway
+        accepted = first | (~wild & ((error <= 1) | (decreased & jnp.isfinite(error))))
 
         # On the old scale, because far up an exponential the tolerance falls with the gradient.
         halved = largest_ratio(there.gradient, here.tolerance) <= here.error() / 2
         idle = jnp.where(first | search.guessed | (accepted & halved), 0, search.idle + 1)
         before = search.theta, here, search.error
         theta, there, error = select(accepted, (theta, there, error), before)
-        resolved = first | metric.resolves(here.hessian, reg)
+        swamping = jnp.where(first, 0, _swamping(here.hessian, metric))
         damping = jnp.where(accepted | search.guessed, 1, search.damping / 2)
         unknown, steps = search.guessed & ~accepted, search.iterations + jnp.int32(~first)
-        return _Search(theta, there, no, unknown, error, damping, idle, resolved, steps)
+        return _Search(theta, there, no, unknown, error, damping, idle, swamping, steps)
 
     def unfinished(search: _Search) -> Array:
         hopeful = jnp.isfinite(search.at_theta.value) & (search.damping > 0)
@@ -86,7 +90,14 @@ def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | Non
 
     one, zero = jnp.ones_like(nothing.value), jnp.int32(0)
     here, guessed = (nothing, no) if guess is None else (guess, yes)
-    search = _Search(start, here, guessed, ~guessed, jnp.inf * one, one, zero, yes, zero)
+    search = _Search(start, here, guessed, ~guessed, jnp.inf * one, one, zero, 0 * one, zero)
     search = lax.while_loop(unfinished, iterate, search)
-    converged = search.converged() & search.resolved
-    return Solution(search.theta, search.at_theta, converged, search.iterations)
+    converged = search.converged() & ~(search.swamping > _HOPELESS * reg)
+    swamped = search.swamping > 0
+    return Solution(search.theta, search.at_theta, converged, swamped, search.iterations)
+
+
+def _swamping(hessian: Gram, metric: AnyMetric) -> Array:
+    """The largest rounding error of a pivot that is little more than its rounding error, or 0."""
+    rounding = jnp.finfo(hessian.diagonal().dtype).eps * hessian.diagonal()
+    return jnp.max(jnp.where(3 * metric.whitened_variances(rounding) > 1, rounding, 0))

@@ -65,6 +65,7 @@ class Solution(NamedTuple):
     theta: Float[Array, " d"]
     at_theta: Expansion
     converged: Bool[Array, ""]
+    swamped: Bool[Array, ""]  # Whether, in some direction, rounding outweighs data and ridge.
     iterations: Int[Array, ""]
 
     @property

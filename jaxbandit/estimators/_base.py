@@ -101,6 +101,7 @@ class Estimator(eqx.Module):
         """Take in the features `x` of one action, and its reward `y`. `per_arm` needs the `arm`.
 
         A bad sample raises ValueError. Under `jit` it is left out, and `faults` says so.
+        A sample of weight 0 is left out too, so a derivative in that weight is 0.
         """
         if self.per_arm and arm is None:
             raise ValueError("with per_arm=True, update needs the arm")

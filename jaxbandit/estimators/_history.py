@@ -44,6 +44,13 @@ class History(eqx.Module):
     def members(self, block: Array | None) -> Bool[Array, " capacity"]:
         return _members(self.arm, block)
 
+    def size(self, block: Array | None) -> Int[Array, ""]:
+        return self.count if block is None else jnp.sum(self.members(block), dtype=jnp.int32)
+
+    def scarce(self, block: Array | None) -> Bool[Array, ""]:
+        """Whether the next action may well point where no sample has."""
+        return self.size(block) <= 2 * self.x.dim
+
     def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
         """Expand the loss of a block's samples, tile by tile, passing over the empty tiles."""
 

@@ -59,7 +59,8 @@ class Lazy(Estimator):
         def refit_block(block: Array | None, start: Array) -> tuple[Steps, Verdict]:
             solution = problem.minimise(Partial(History.expand, history, self.loss, block), start)
             hessian = factorise(solution.hessian, problem.reg)
-            return Steps(Sum.of(solution.theta), hessian), Verdict.of(solution)
+            verdict = Verdict.of(solution, lambda: history.scarce(block))
+            return Steps(Sum.of(solution.theta), hessian), verdict
 
         def refit() -> tuple[Steps, Array, Verdict]:
             steps, verdicts = map_blocks(refit_block, before.steps.theta.value)

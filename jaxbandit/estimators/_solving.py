@@ -21,6 +21,8 @@ from jaxbandit.estimators._history import History
 from jaxbandit.estimators._sample import Sample, map_blocks
 from jaxbandit.losses import Loss
 
+_MOST_IMBALANCE = 2e-3  # In float32, p must then be 10⁻⁴ from 0 and 1.
+
 
 class Solved(NamedTuple):
     minimiser: Float[Array, "*blocks d"]  # Before any projection.
@@ -55,7 +57,8 @@ class Solving(Estimator):
         guess = at_start.plus(sample.expand(self.loss, start, like=data.x))
         solution = self._problem(start.dtype, self.solver).minimise(objective, start, guess)
         theta, at_theta = put(before, block, solution[:2])
-        return self._project(theta), Solved(theta, at_theta, Verdict.of(solution), data)
+        verdict = Verdict.of(solution, lambda: data.scarce(block))
+        return self._project(theta), Solved(theta, at_theta, verdict, data)
 
     def _local_metric(
         self, state: Estimate, sample: Sample, theta: Array, fit: Solved
@@ -98,6 +101,10 @@ class FollowingSigns(Solving):
             signs = signs.with_metrics(*signs.regression.metrics, take(state.metric, block))
         given = signs, problem, self._ridges(sample.x.dtype), history, sample
         signs, verdict = Signs.refit(*lax.stop_gradient(given))
+        # If one side weighs next to nothing, rounding decides the signs on the other.
+        least, most = self.loss.curvature_bounds() or (1, 1)
+        balanced = most * jnp.finfo(sample.y.dtype).eps < _MOST_IMBALANCE * least
+        verdict = verdict._replace(converged=verdict.converged & balanced)
         theta = signs.regression.theta.value
         theta = with_derivatives_of(_minimiser, (problem, history, block), theta)
         theta = put(state.fit.minimiser, block, theta)

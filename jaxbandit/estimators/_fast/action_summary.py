@@ -47,6 +47,9 @@ class ActionSummary(NamedTuple):
         changed = self.changed | (weight < sample.weight)
         return ActionSummary(x, *put((self.mass, self.risk), slot, (mass, risk)), changed)
 
+    def scarce(self, block: Array | None) -> Bool[Array, ""]:
+        return jnp.any(take(self.mass.value, block) == 0)
+
     def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
         samples = self.x, self.risk.value, self.mass.value
         if block is not None:

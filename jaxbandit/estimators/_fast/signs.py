@@ -30,7 +30,7 @@ from jaxbandit.estimators._layout import empty_metric
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
-_MOST_WEAR = 2**14  # In roundings. They add up like a random walk, to 10⁻⁵ in float32.
+_MOST_WEAR = 2**14  # That is an error of 500 roundings, or 6 × 10⁻⁵ in float32.
 _MOST_CHANGES = 32  # In a round, beyond one for each feature.
 
 
@@ -39,7 +39,7 @@ class Regression(NamedTuple):
 
     theta: Sum
     metrics: tuple[AnyMetric, ...]  # The Hessian with the fit's ridge, and perhaps with another.
-    wear: Float[Array, ""]  # A bound on the error since the last factorisation, in roundings.
+    wear: Float[Array, ""]  # The variance of the error since the last solve, in usual changes.
 
     def reweighted(self, x: Array, residual: Array, change: Array) -> "Regression":
         metrics, directions = zip(
@@ -47,7 +47,7 @@ class Regression(NamedTuple):
         )
         # The determinant is divided by this. Far from 1, digits are lost.
         kept = jnp.abs(1 - change * dot(x, directions[0]))
-        wear = self.wear + jnp.maximum(kept, lax.rsqrt(kept))
+        wear = self.wear + 1 + jnp.maximum(kept**2, 1 / kept) / 16
         return Regression(self.theta.plus(change * residual * directions[0]), metrics, wear)
 
 
@@ -125,9 +125,11 @@ def _afresh(value: tuple[Signs, Verdict], context: Any) -> tuple[Signs, Verdict]
     solution = problem.solve(partial(history.expand, problem.loss, block), start)
     stacked = lax.map(partial(factorise, solution.hessian), jnp.stack(ridges))  # Compiled once.
     metrics = tuple(take(stacked, jnp.int32(i)) for i in range(len(ridges)))
-    # What has not converged is solved again in the next round.
-    wear = jnp.where(solution.converged, 0, jnp.inf).astype(start.dtype)
+    verdict = Verdict.of(solution, lambda: history.scarce(block))
+    # Rank-one changes carry an error along, so a doubtful solve is soon repeated.
+    changes = jnp.where(solution.swamped, history.size(block) // 8, _MOST_WEAR)
+    wear = jnp.where(verdict.converged, _MOST_WEAR - changes, jnp.inf).astype(start.dtype)
     around = Certificate(solution.theta, solution.hessian, metrics[0], wear)
     working_set = working_set.rebuilt(problem.loss, history, block, around)
     regression = Regression(Sum.of(solution.theta), metrics, wear)
-    return Signs(regression, working_set), Verdict.of(solution)
+    return Signs(regression, working_set), verdict
