@@ -68,9 +68,9 @@ def own_policy() -> None:
     heading("The manual's ensemble sampling, on the exact expectile fit", "× ConvexLinUCB")
     for dim in (3, 10):
         env, runs = jb.envs.random_linear(LOSS, dim=dim, arms=10), scaled(1500 // dim)
-        built_in = on_device(ours.simulate, policy("exact"), env, runs)
+        built_in, own = on_device(ours.ensemble, env, runs)
         row(f"d = {dim}: ConvexLinUCB", built_in, built_in)
-        row(f"d = {dim}: Ensemble", on_device(ours.ensemble, env, runs), built_in)
+        row(f"d = {dim}: Ensemble", own, built_in)
 
 
 def random_linear() -> None:

@@ -35,6 +35,14 @@ def timed(play: Callable[[], Any], rounds: int, repeats: int = 3) -> Timing:
     return Timing(rounds / best, float(np.mean(regrets)), max(0, seconds[0] - best), error=error)
 
 
+def timed_by_turns(*works: Work, turns: int = 5) -> list[Timing]:
+    """For close rates, which a slow spell of the machine must hit alike."""
+    first, *later = ([timed(*work, repeats=1) for work in works] for _ in range(turns))
+    best = [max(timing.rate for timing in column) for column in zip(first, *later, strict=True)]
+    peak = peak_memory()
+    return [each._replace(rate=rate, peak=peak) for each, rate in zip(first, best, strict=True)]
+
+
 def isolated(fn: Callable[..., Any], *args: Any, cores: int | None = 1) -> Any:
     """Call `fn` in a new process that may use only so many cores, or with None all of them."""
     allowed = os.sched_getaffinity(0)

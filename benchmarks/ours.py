@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 import jaxbandit as jb
-from benchmarks.harness import Timing, Work, timed
-from benchmarks.problems import HORIZON, LOSS
+from benchmarks.harness import Timing, Work, timed, timed_by_turns
+from benchmarks.problems import HORIZON, LOSS, policy
 
 
 def simulate(
@@ -39,13 +39,14 @@ def simulation(policy: jb.Policy, env: jb.Env, runs: int, horizon: int = HORIZON
     return play, runs * horizon
 
 
-def ensemble(env: jb.Env, runs: int) -> Timing:
-    """The policy that docs/extending.md builds."""
+def ensemble(env: jb.Env, runs: int) -> list[Timing]:
+    """The exact policy, and the one that docs/extending.md builds."""
     page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
     (code,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "class Ensemble" in c)
     names = {"__name__": __name__}
     exec(code, names)
-    return simulate(names["Ensemble"](jb.estimators.Exact(LOSS, reg=0.1), sigma=0.5), env, runs)
+    own = names["Ensemble"](jb.estimators.Exact(LOSS, reg=0.1), sigma=0.5)
+    return timed_by_turns(*(simulation(each, env, runs) for each in (policy("exact"), own)))
 
 
 def sweep(runs: int, keep: bool) -> Timing:

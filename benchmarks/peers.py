@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks import problems, yardstick
-from benchmarks.harness import Timing, timed
+from benchmarks.harness import Timing, peak_memory, timed
 from benchmarks.problems import HORIZON, Tape
 
 
@@ -46,7 +46,8 @@ def _numpy_run(features: np.ndarray, rewards: np.ndarray, values: np.ndarray) ->
     return regret
 
 
-GAMMAS, LEARNING_RATES = (0.01, 0.1, 0.3, 1, 3, 10, 100), (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)
+GAMMAS = 0.1, 1, 3, 10, 100, 1000, 10_000
+LEARNING_RATES = 0.003, 0.03, 0.1, 0.3, 1, 3, 10, 100, 1000
 
 
 def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, float]]:
@@ -61,7 +62,8 @@ def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, fl
         del points[max(1, len(points) // 4) :]
     best, measured = points[0], range(tuning_runs, len(runs))
     rounds = len(measured) * tape[1].shape[1]
-    return timed(lambda: [regret(run, best) for run in measured], rounds, repeats=0), best
+    timing = timed(lambda: [regret(run, best) for run in measured], rounds, repeats=0)
+    return timing._replace(peak=peak_memory()), best
 
 
 def _vowpal_wabbit_run(
