@@ -61,13 +61,22 @@ def test_with_a_state_that_holds_the_users_own_key():
     assert_is_rollout(env=KeepsAKey())
 
 
-@pytest.mark.parametrize(
-    "draw", quick_only([jax.random.normal, jax.random.key_data], jax.random.normal)
-)
-def test_with_a_callback_on_a_draw(draw):
+def on_the_host(draw):
+    shape = jax.ShapeDtypeStruct((), jnp.float32)
+    return jax.pure_callback(lambda z: np.float32(np.sin(z)), shape, draw)
+
+
+CALLBACKS = {
+    "bare": lambda key: on_the_host(jax.random.normal(key)),
+    # A call that takes only a key looks like a draw, but this one cannot be batched.
+    "under jit": jax.jit(lambda key: on_the_host(jax.random.normal(key))),
+}
+
+
+@pytest.mark.parametrize("name", quick_only(CALLBACKS, "under jit"))
+def test_with_a_callback_on_a_draw(name):
     def noise(key, action, arm):
-        shape = jax.ShapeDtypeStruct((), jnp.float32)
-        return jax.pure_callback(lambda z: np.float32(np.sin(np.sum(z % 1000))), shape, draw(key))
+        return CALLBACKS[name](key)
 
     assert_is_rollout(env=jb.envs.Linear([0, 1], np.eye(2), noise))
 
@@ -89,6 +98,20 @@ def test_a_debugging_mode_changes_nothing(name, mode):
 
     with MODES[mode]():
         debugged = simulate()
+    np.testing.assert_array_equal(debugged.action, simulate().action)
+
+
+@pytest.mark.parametrize("flag", ["jax_disable_jit", "jax_debug_nans"])
+def test_a_debugging_flag_set_for_the_whole_process_changes_nothing(flag):
+    def simulate():
+        record = "action", "log_prob"  # Thompson's `log_prob` is NaN by design.
+        return jb.simulate(jb.Thompson(jb.losses.Mean()), ENV, 4, 1, record=record)
+
+    jax.config.update(flag, True)
+    try:
+        debugged = simulate()
+    finally:
+        jax.config.update(flag, False)
     np.testing.assert_array_equal(debugged.action, simulate().action)
 
 
