@@ -63,11 +63,12 @@ def test_with_a_state_that_holds_the_users_own_key():
 
 def on_the_host(draw):
     shape = jax.ShapeDtypeStruct((), jnp.float32)
-    return jax.pure_callback(lambda z: np.float32(np.sin(z)), shape, draw)
+    return jax.pure_callback(lambda z: np.float32(np.sin(np.sum(z % 1000))), shape, draw)
 
 
 CALLBACKS = {
     "bare": lambda key: on_the_host(jax.random.normal(key)),
+    "key data": lambda key: on_the_host(jax.random.key_data(key)),
     # A call that takes only a key looks like a draw, but this one cannot be batched.
     "under jit": jax.jit(lambda key: on_the_host(jax.random.normal(key))),
 }
