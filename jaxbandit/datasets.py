@@ -1,4 +1,4 @@
-"""Loaders of real trial data, which is not ours and is not shipped with the package.
+"""Loaders of real data, which is not ours and is not shipped with the package.
 
 A file is downloaded once from a pinned source, checked against its SHA-256 and cached. If the
 environment variable `JAXBANDIT_DATA` names a folder, the file is read from there.
@@ -13,7 +13,7 @@ import pandas as pd
 
 from jaxbandit._core import checks
 
-__all__ = ["broadbalk", "broadbalk_modern", "restaurant", "synthetic_crop"]
+__all__ = ["broadbalk", "broadbalk_modern", "king_county", "mushroom", "restaurant", "synthetic_crop"]
 
 
 class _Source(NamedTuple):
@@ -40,6 +40,20 @@ _YAZ_DAYS = _Source(
 )
 _YAZ_DEMAND = _Source(
     _DDOP + "yaz_target.csv", "961f9202379aacb941ccc480a9ca33d56682646518a70a78e6bdf361e306b657"
+)
+_MUSHROOM = _Source(
+    "https://raw.githubusercontent.com/dmlc/xgboost/"
+    "4bc59ef7c33061d17820137253d617b051a72d65/demo/CLI/binary_classification/agaricus-lepiota.data",
+    "e65d082030501a3ebcbcd7c9f7c71aa9d28fdfff463bf4cf4716a3fe13ac360e",
+)
+_MUSHROOM_TRAITS = """cap_shape cap_surface cap_colour bruises odour gill_attachment gill_spacing
+gill_size gill_colour stalk_shape stalk_root stalk_surface_above stalk_surface_below
+stalk_colour_above stalk_colour_below veil_type veil_colour ring_number ring_type spore_colour
+population habitat"""
+_KING_COUNTY = _Source(
+    "https://raw.githubusercontent.com/mlr-org/mlr3data/"
+    "85e5790c5fd54aa68a64eb4ee931b75c5b7bcb2f/data-raw/kc_housing.csv.bz2",
+    "a191c107519a60b2c270210953d8ff72f03663625fad702cb226e76bb7180340",
 )
 
 
@@ -112,6 +126,31 @@ def restaurant() -> pd.DataFrame:
     days = days.loc[days["is_closed"] == 0, ["date", "weekday", "demand"]]
     frame = days.merge(pd.DataFrame({"order": [15, 19, 24, 29, 35, 42, 52]}), how="cross")
     return frame.assign(profit=np.minimum(frame["order"], frame["demand"]) - frame["order"] / 2)
+
+
+def mushroom() -> pd.DataFrame:
+    """8,124 descriptions of mushrooms, for `envs.mushroom`. They are no guide to what is safe.
+
+    Data: UCI Mushroom, donated by J. Schlimmer, as kept in the XGBoost repository. We have not
+    checked its licence.
+
+    Returns:
+        `edible`, which is true or false, and 22 traits, each coded as a letter.
+    """
+    frame = pd.read_csv(_fetch(_MUSHROOM), names=["edible", *_MUSHROOM_TRAITS.split()])
+    return frame.assign(edible=frame["edible"] == "e")
+
+
+def king_county() -> pd.DataFrame:
+    """21,613 sales of houses in King County, Washington, in 2014 and 2015.
+
+    Data: King County house sales, by way of mlr3data. That package is under the LGPL-3, and we
+    have not checked the licence of the data itself.
+
+    Returns:
+        `id`, `date`, `price` in dollars, and 18 numbers that describe the house.
+    """
+    return pd.read_csv(_fetch(_KING_COUNTY), parse_dates=["date"])
 
 
 def synthetic_crop(price: float = 10.0, *, years: int = 200, seed: int = 0) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from jaxbandit.envs._multi_armed import Bernoulli, Gaussian
 from jaxbandit.envs._noise import AsymmetricNoise, DiscreteNoise, GaussianNoise
 from jaxbandit.envs._published import bernoulli_entropic, gaussian_expectile, linear_expectile
 from jaxbandit.envs._scripted import Scripted
+from jaxbandit.envs._supervised import Supervised, king_county, mushroom
 from jaxbandit.envs._table import Table, synthetic_crop
 
 __all__ = [
@@ -27,11 +28,14 @@ __all__ = [
     "Round",
     "Scripted",
     "StochasticallyConstrained",
+    "Supervised",
     "Table",
     "against_ucb",
     "bernoulli_entropic",
     "gaussian_expectile",
+    "king_county",
     "linear_expectile",
+    "mushroom",
     "optimism_trap",
     "random_linear",
     "synthetic_crop",

@@ -1,0 +1,73 @@
+"""Turning the columns of a data frame into numbers."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+_MOST_LEVELS = 1000
+
+
+def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+    """A matrix and the names of its columns. Each level of a category gets a column of 0 and 1."""
+    if frame.empty:
+        raise ValueError(f"features must have rows and columns, got shape {frame.shape}")
+    blocks, names = [], []
+    for name, column in frame.items():
+        if types.is_numeric_dtype(column := column.infer_objects()):
+            blocks.append(numbers(column)[:, None])
+            names.append(name)
+        else:
+            codes, levels = _levels(column)
+            blocks.append(codes[:, None] == np.arange(len(levels)))
+            names += [f"{name}={level}" for level in levels]
+    return np.concatenate(blocks, axis=1, dtype=float), tuple(names)
+
+
+def numbers(column: pd.Series) -> np.ndarray:
+    if not types.is_numeric_dtype(column := column.infer_objects()):
+        raise ValueError(f"column {column.name!r} must hold numbers, not {column.dtype}")
+    values = column.to_numpy(float, na_value=np.nan)
+    refuse_missing(column, ~np.isfinite(values), "missing or infinite")
+    return values
+
+
+def refuse_missing(column: pd.Series, missing: Any, what: str = "missing") -> None:
+    if len(rows := column.index[missing]):
+        raise ValueError(
+            f"column {column.name!r} is {what} in {len(rows)} rows, first at index {rows[0]!r}; "
+            "drop those rows, or fill them in"
+        )
+
+
+def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """A missing value is a level of its own."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        _refuse_if_no_category(column.dropna())
+    codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(
+            f"column {column.name!r} has {len(levels):,} different values, and each would become "
+            f"a feature. Drop it, or group its values into at most {_MOST_LEVELS:,}"
+        )
+    return codes, levels
+
+
+def _refuse_if_no_category(column: pd.Series) -> None:
+    remedy = "or, if it does hold categories, say so with .astype('category')"
+    if types.infer_dtype(column).startswith(("date", "time", "period")):
+        raise ValueError(
+            f"column {column.name!r} holds dates or times. Turn them into numbers, such as "
+            f"days since the first, {remedy}"
+        )
+    # One cell such as "n/a", or decimal commas, make text of a whole column of numbers.
+    text = column.astype(str)
+    numeric = text.str.fullmatch(r"\s*[-+−$€£]?\s*\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€]?\s*")
+    if numeric.sum() > len(column) / 2:
+        example = text.iloc[pd.to_numeric(text, errors="coerce").isna().argmax()]
+        raise ValueError(
+            f"column {column.name!r} holds numbers as text, such as {example!r}. Convert it to "
+            f"numbers, {remedy}"
+        )

@@ -1,0 +1,206 @@
+"""Bandits made of a table that says what every arm would have paid."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxbandit import datasets
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import as_setting, put, take
+from jaxbandit._numerics.risk import risk
+from jaxbandit.envs import _draws
+from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._encoding import encoded, numbers, refuse_missing
+from jaxbandit.losses import Loss, Mean
+
+
+class Supervised(Env):
+    """Shows one row of a table in each round, and pays what the played arm earns on that row.
+
+    Every arm shows the same row, so give the policy `per_arm=True`. Regret is against the arm
+    that pays best on each row, which no policy may be able to foresee. To judge the rewards
+    themselves, record them and use `reward_summary`.
+
+    Args:
+        features: An array (n, d) or a data frame. In a frame, each level of a text or categorical
+            column becomes a column of 0 and 1.
+        rewards: An array (n, K), or a frame with a column for each arm. An array (n, K, m) gives
+            m equally likely outcomes.
+        order: "draw" takes rows at random, with replacement. "shuffle" makes one pass, in a new
+            order for each run. "given" makes one pass in the table's order.
+        arm_features: An array (K, e) that describes the arms, such as their prices. Each arm then
+            shows the row followed by its own e numbers, and one model can serve all arms.
+        loss: With several outcomes, the loss whose risk judges them. By default, the mean.
+
+    Attributes:
+        arms: The label of each arm: the columns of a frame of rewards, or else 0 to K − 1.
+        columns: The name of each column of `features`.
+
+    >>> days = pd.DataFrame({"sky": ["sun", "rain", "sun"], "degrees": [25, 12, 18]})
+    >>> sales = pd.DataFrame({"ice": [9, 1, 5], "soup": [2, 8, 4]})
+    >>> env = Supervised(days, sales)
+    >>> env.arms, env.columns
+    (('ice', 'soup'), ('sky=rain', 'sky=sun', 'degrees'))
+    """
+
+    features: Any
+    rewards: Any
+    arm_features: Any
+    values: Any  # None where they are the rewards.
+    arms: tuple[Hashable, ...] = eqx.field(static=True)
+    columns: tuple[Hashable, ...] = eqx.field(static=True)
+    order: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        features: Any,
+        rewards: Any,
+        *,
+        order: str = "draw",
+        arm_features: Any = None,
+        loss: Loss | None = None,
+    ) -> None:
+        checks.one_of("order", order, ("draw", "shuffle", "given"))
+        _check_same_rows(features, rewards)
+        self.order = order
+        self.features, self.columns = _features(features)
+        self.rewards, self.arms = _rewards(rewards, len(self.features))
+        self.values = _risks(loss or Mean(), self.rewards) if self.rewards.ndim == 3 else None
+        self.arm_features = as_setting(arm_features)
+        if arm_features is not None:
+            checks.array("arm_features", self.arm_features, K=len(self.arms), e=None)
+
+    @classmethod
+    def from_labels(cls, features: Any, labels: Any, *, order: str = "draw") -> "Supervised":
+        """Classification as a bandit: each class is an arm, and the right one pays 1.
+
+        `labels` gives the class of each row. If `features` is a frame, it may name one of its
+        columns, which is then no feature. Regret counts the mistakes.
+
+        >>> fruit = pd.DataFrame({"grams": [5, 150, 7], "kind": ["grape", "apple", "grape"]})
+        >>> Supervised.from_labels(fruit, "kind").arms
+        ('apple', 'grape')
+        """
+        if np.ndim(labels) == 0:
+            names = list(features) if isinstance(features, pd.DataFrame) else []
+            if names.count(labels) != 1:
+                raise ValueError(f"labels must name one of the columns {names}, got {labels!r}")
+            features, labels = features.drop(columns=labels), features[labels]
+        _check_same_rows(features, labels)
+        checks.shape("labels", labels, n=len(features))
+        labels = pd.Series(labels, name=getattr(labels, "name", "labels"))
+        refuse_missing(labels, labels.isna())
+        if isinstance(features, pd.DataFrame):
+            if labels.name in features and features[labels.name].equals(labels):
+                features = features.drop(columns=labels.name)  # It would give the answer away.
+            labels.index = features.index
+        codes, classes = pd.factorize(labels, sort=True)
+        if len(classes) > max(2, len(labels) / 2) and pd.api.types.is_float_dtype(labels):
+            raise ValueError("labels must be classes, but these are measurements: see pandas.qcut")
+        right = codes[:, None] == np.arange(len(classes))
+        return cls(features, pd.DataFrame(right, labels.index, classes.tolist()), order=order)
+
+    @property
+    def comparator_name(self) -> str:
+        return "the best arm for each row"
+
+    @property
+    def max_horizon(self) -> int | None:
+        return None if self.order == "draw" else len(self.features)
+
+    def start(self, key: Array) -> Array | None:
+        """When shuffling, the entries from t on are the rows that round t has left."""
+        return jnp.arange(len(self.features), dtype=jnp.int32) if self.order == "shuffle" else None
+
+    def observe(self, state: Array | None, key: Array, t: Array) -> Round:
+        first = 0 if self.order == "draw" else t
+        place = t if self.order == "given" else first + _draws.index(key, len(self.rewards) - first)
+        row = place if state is None else take(state, place)
+        x, rewards, values = take((self.features, self.rewards, self.values), row)
+        features = jnp.broadcast_to(x, (len(self.arms), len(x)))
+        if self.arm_features is not None:
+            features = jnp.concatenate([features, self.arm_features], axis=1)
+        return Round.of(features, rewards if values is None else values, None, (rewards, place, t))
+
+    def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
+        rewards, place, t = round.context
+        reward = take(rewards, arm)
+        if reward.ndim:
+            reward = take(reward, _draws.index(key, len(reward)))
+        return None if state is None else put(state, place, take(state, t)), reward
+
+    def undifferentiable(self, state: Any, round: Round) -> Any:
+        return ()
+
+
+def mushroom(loss: Loss | None = None) -> Supervised:
+    """Pass or eat each mushroom, seeing 117 one-hot features (Riquelme, Tucker and Snoek, 2018).
+
+    Passing, arm 0, pays 0. Eating pays 5 if it is edible, and otherwise 5 or −35 with equal odds.
+    Regret is in the risk that `loss` elicits, by default the mean. See `datasets.mushroom`.
+    """
+    frame = datasets.mushroom()
+    eat = np.where(frame[["edible"]], [5, 5], [5, -35])
+    return Supervised(frame.drop(columns="edible"), np.stack([0 * eat, eat], axis=1), loss=loss)
+
+
+def king_county(prices: int = 49) -> Supervised:
+    """Ask a price for each house, in one shuffled pass (Farsang, Mineiro and Zhang, 2022).
+
+    The houses are the 20,148 that sold for at most a million dollars, and what they sold for is
+    scaled to [0, 1]. An arm asks one of `prices` evenly spaced prices, which are `env.arms`. It
+    earns that if the house sold for at least as much, and otherwise 0. Its features are 18
+    standardised facts about the house, and last its price. See `datasets.king_county`.
+    """
+    checks.integer("prices", prices, minimum=1)
+    frame = datasets.king_county().query("price <= 1e6")
+    sold = frame["price"].to_numpy()[:, None]
+    worth, asked = (sold - sold.min()) / np.ptp(sold), np.arange(1, prices + 1) / (prices + 1)
+    facts = frame.drop(columns=["id", "date", "price"])
+    rewards = pd.DataFrame(asked * (asked <= worth), frame.index, asked.tolist())
+    standard = (facts - facts.mean()) / facts.std()
+    return Supervised(standard, rewards, order="shuffle", arm_features=asked[:, None])
+
+
+def _features(features: Any) -> tuple[Any, tuple[Hashable, ...]]:
+    if isinstance(features, pd.DataFrame | pd.Series):
+        return encoded(pd.DataFrame(features))
+    checks.array("features", features := _array("features", features), n=None, d=None)
+    return features, tuple(range(features.shape[1]))
+
+
+def _rewards(rewards: Any, rows: int) -> tuple[Any, tuple[Hashable, ...]]:
+    arms = None
+    if isinstance(rewards, pd.DataFrame):
+        arms, rewards = tuple(rewards), np.transpose([numbers(c) for _, c in rewards.items()])
+    rewards = _array("rewards", rewards)
+    outcomes = {"m": None} if np.ndim(rewards) == 3 else {}
+    checks.array("rewards", rewards, n=rows, K=None, **outcomes)
+    return rewards, arms or tuple(range(rewards.shape[1]))
+
+
+def _array(name: str, value: Any) -> Any:
+    try:
+        return as_setting(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a data frame or an array of numbers: {error}") from None
+
+
+def _risks(loss: Loss, outcomes: Any) -> Any:
+    with jax.enable_x64(True):
+        return as_setting(jnp.vectorize(lambda y: risk(loss, y), signature="(m)->()")(outcomes))
+
+
+def _check_same_rows(features: Any, others: Any) -> None:
+    indexed = all(isinstance(each, pd.DataFrame | pd.Series) for each in (features, others))
+    if indexed and not features.index.equals(others.index):
+        raise ValueError(
+            "the features and the rewards or labels have different indexes, so their rows may not "
+            "match. Align them with .loc, or pair them by position with .to_numpy()"
+        )
