@@ -56,7 +56,7 @@ def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, fl
     Each stage of the tuning keeps the best quarter of the settings, and gives them more runs.
     """
     runs, points = list(zip(*tape, strict=True)), list(itertools.product(GAMMAS, LEARNING_RATES))
-    regret = functools.cache(lambda run, point: _vowpal_wabbit_run(*runs[run], *point))
+    regret = functools.cache(lambda run, point: vowpal_wabbit_run(*runs[run], *point))
     for count in (tuning_runs // 9, tuning_runs // 3, tuning_runs):
         points.sort(key=lambda point: sum(regret(run, point) for run in range(count)))
         del points[max(1, len(points) // 4) :]
@@ -66,23 +66,35 @@ def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, fl
     return timing._replace(peak=peak_memory()), best
 
 
-def _vowpal_wabbit_run(
-    features: np.ndarray, rewards: np.ndarray, values: np.ndarray, gamma: float, rate: float
+def vowpal_wabbit_run(
+    features: np.ndarray,
+    rewards: np.ndarray,
+    values: np.ndarray,
+    gamma: float,
+    rate: float,
+    p: float | None = 0.1,
+    batch: int = 1,
 ) -> float:
+    """The regret of one run, with the p-expectile loss, or without `p` the squared one."""
     from vowpalwabbit import Workspace
 
+    loss = "squared" if p is None else f"expectile --expectile_q {p}"
     model = Workspace(
-        "--cb_explore_adf --squarecb --loss_function expectile --expectile_q 0.1 --noconstant "
+        f"--cb_explore_adf --squarecb --loss_function {loss} --noconstant "
         f"--gamma_scale {gamma} --gamma_exponent 0.5 --learning_rate {rate} --quiet"
     )
-    rng, regret = np.random.default_rng(0), 0.0
+    rng, regret, waiting = np.random.default_rng(0), 0.0, []
     for actions, reward, value in zip(features.tolist(), rewards, values, strict=True):
         lines = ["| " + " ".join(f"{i}:{v:.5f}" for i, v in enumerate(x) if v) for x in actions]
         odds = np.array(model.predict(lines))
         arm = np.searchsorted(odds.cumsum(), rng.random() * odds.sum())
         # SquareCB weights no sample. Given its probability, version 9.11 would weight the last arm.
         lines[arm] = f"0:{-reward[arm]}:1 {lines[arm]}"
-        model.learn(lines)
+        waiting.append(lines)
+        if len(waiting) == batch:
+            for lines in waiting:
+                model.learn(lines)
+            waiting.clear()
         regret += value.max() - value[arm]
     model.finish()
     return regret

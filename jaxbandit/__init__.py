@@ -5,22 +5,24 @@ from jaxbandit._core.spec import Spec
 from jaxbandit._engine.rollout import Trajectory, rollout
 from jaxbandit._numerics.fit import Fit, fit
 from jaxbandit._numerics.risk import risk
-from jaxbandit._policies.auto_bandit import AutoBandit
+from jaxbandit._policies.auto.policy import AutoBandit
 from jaxbandit._policies.base import IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit._policies.beta_thompson import BetaThompson
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.exp3 import Exp3
 from jaxbandit._policies.explore_then_commit import ExploreThenCommit
-from jaxbandit._policies.fitted import SquareCB, Thompson
+from jaxbandit._policies.fitted import Thompson
 from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
 from jaxbandit._policies.softmax import Softmax
+from jaxbandit._policies.square_cb import SquareCB
 from jaxbandit._policies.tsallis_inf import TsallisINF
 from jaxbandit._policies.ucb import UCB
 from jaxbandit._policies.uniform import Uniform
 from jaxbandit._reports.grids import best_point, plot_facets, plot_heatmap
 from jaxbandit._reports.plots import plot_regret
+from jaxbandit._reports.rewards import reward_summary
 from jaxbandit._reports.summary import summary
 from jaxbandit._storage.netcdf import save
 from jaxbandit._storage.states import load_state, save_state
@@ -71,6 +73,7 @@ __all__ = [
     "plot_heatmap",
     "plot_regret",
     "projections",
+    "reward_summary",
     "risk",
     "rollout",
     "save",

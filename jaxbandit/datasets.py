@@ -13,7 +13,14 @@ import pandas as pd
 
 from jaxbandit._core import checks
 
-__all__ = ["broadbalk", "broadbalk_modern", "king_county", "mushroom", "restaurant", "synthetic_crop"]
+__all__ = [
+    "broadbalk",
+    "broadbalk_modern",
+    "king_county",
+    "mushroom",
+    "restaurant",
+    "synthetic_crop",
+]
 
 
 class _Source(NamedTuple):

@@ -14,6 +14,9 @@ from jax.flatten_util import ravel_pytree
 import jaxbandit as jb
 
 EXPECTILE = jb.losses.Expectile(0.2)
+needs_data = pytest.mark.skipif(
+    not os.environ.get("JAXBANDIT_DATA"), reason="set JAXBANDIT_DATA to a folder of the real files"
+)
 
 LINEAR_POLICIES = {
     "linucb": jb.LinUCB(sigma=0.3),

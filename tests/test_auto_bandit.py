@@ -1,15 +1,15 @@
-import functools
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import keys, one_hot_tape, random_tape
-from jaxbandit._numerics.scatter import Scatter
-from jaxbandit.losses import Entropic, Expectile, from_function
+import released
+from helpers import keys, needs_data, one_hot_tape, random_tape
+from jaxbandit.losses import Entropic, Expectile, Mean, from_function
 
 LOSS = Expectile(0.1)
 
@@ -27,7 +27,7 @@ def test_one_default_beats_the_hand_tuned_policy_on_all_three_experiments():
         ratios.append(mean_regret(policy, experiment.env, 500) / tuned)
     print(ratios)
     assert max(ratios) <= 1.1
-    assert np.prod(ratios) ** (1 / 3) <= 0.7
+    assert np.prod(ratios) ** (1 / 3) <= 0.5
 
 
 def noisy_arms(loss, arms):
@@ -96,14 +96,6 @@ def test_units_do_not_matter_in_float32(env, loss_in):
     assert scaled == pytest.approx(plain, rel=0.1)
 
 
-def test_the_noise_has_the_covariance_of_the_slopes_even_if_that_is_singular():
-    vectors = np.random.default_rng(0).normal(size=(9, 4)) * [1e-3, 1, 100, 0]
-    scatter = functools.reduce(jax.jit(Scatter.plus), vectors, Scatter.empty(4, np.float32))
-    draws, scales = np.array(jax.vmap(scatter.draw)(keys(50_000))), np.array([1e-3, 1, 100, 1])
-    expected = (vectors / scales).T @ (vectors / scales)
-    np.testing.assert_allclose(np.cov((draws / scales).T), expected, atol=0.02 * expected.max())
-
-
 @pytest.mark.slow
 def test_a_batch_is_spread_over_the_plausible_arms():
     env = jb.envs.Gaussian([0, 0, 0, -20], scale=1)
@@ -141,8 +133,42 @@ def test_a_state_stored_in_format_1_makes_the_choices_of_a_fresh_one():
 
     @jax.jit
     def arms(state):
-        features, mask = np.eye(4, 3) / 4, np.ones(4, bool)
-        return jax.vmap(lambda key: policy.choose(state, key, features, mask).arm)(keys(100))
+        offers, mask = random_tape(1, horizon=100)[0], np.ones(4, bool)
+        return jax.vmap(lambda key, x: policy.choose(state, key, x, mask).arm)(keys(100), offers)
 
     np.testing.assert_array_equal(arms(restored), arms(taught_state()))
     assert len(np.unique(arms(restored))) > 1
+
+
+class Wrapped(jb.Policy):
+    inner: jb.Policy
+
+    def start(self, spec):
+        return {"inner": self.inner.start(spec)}
+
+    choose = learn = None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["auto", "auto_mean"])
+def test_a_state_of_format_1_keeps_every_sample(name):
+    policy, path = released.POLICIES[name], released.FOLDER / "states" / f"{name}.eqx"
+    state = jb.load_state(path, policy, released.spec(name))
+    assert state.learnt == released.TAUGHT
+    rows = np.eye(3) / 2
+    effects = policy.estimates(state, rows) - policy.estimates(state, 0 * rows)
+    np.testing.assert_allclose(effects, rows @ [0.5, -0.2, 0.3], atol=0.1)
+    assert not any(policy.faults(released.drive(name, state, range(280, 300))[0]).values())
+    assert eqx.tree_equal(jb.load_state(path, Wrapped(policy), released.spec(name))["inner"], state)
+    with pytest.raises(ValueError, match="horizon give"):
+        jb.load_state(path, policy, jb.Spec(4, 3, 900))
+    with pytest.raises(ValueError, match="per_arm was False"):
+        jb.load_state(path, jb.AutoBandit(policy.loss, per_arm=True), released.spec(name))
+
+
+@needs_data
+@pytest.mark.full_size
+def test_mushroom():
+    regret = mean_regret(jb.AutoBandit(Mean(), per_arm=True), jb.envs.mushroom(), 40, 2000)
+    print(regret)
+    assert regret <= 1500

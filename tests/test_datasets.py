@@ -1,19 +1,16 @@
 import functools
 import hashlib
 import http.server
-import os
 import threading
 
 import numpy as np
 import pytest
 
 import jaxbandit as jb
+from helpers import needs_data
 from jaxbandit.losses import Entropic, Expectile, Mean
 
 MADE_UP = b"year\tplot\tgrain\tstraw\n1\tP02\t9\t9\n1\tP05\t1\t9\n1\tP07\t3\t9\n"
-needs_data = pytest.mark.skipif(
-    not os.environ.get("JAXBANDIT_DATA"), reason="set JAXBANDIT_DATA to a folder of the real files"
-)
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from released import FOLDER, HORIZON, POLICIES, PROBLEMS, TAUGHT
 FOLLOWING = np.load(FOLDER / "following.npz")
 # The promise lets these draw differently. Their laws are tested with the policies.
 REDRAWN = "thompson", "beta_thompson"
-UNCHANGED = [name for name in POLICIES if name not in REDRAWN]
+IMPROVED = "auto", "auto_mean"  # And these play by a better rule. Their states are tested with it.
+UNCHANGED = [name for name in POLICIES if name not in REDRAWN + IMPROVED]
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
@@ -26,7 +27,7 @@ def test_a_seed_gives_the_same_play_in_float64(name, problem):
     np.testing.assert_array_equal(released.play(name, problem), expected)
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", quick_only(POLICIES, *UNCHANGED, *REDRAWN, "auto"))
 def test_a_state_of_format_1_opens_and_is_saved_again_whole(name, tmp_path):
     policy, spec = POLICIES[name], released.spec(name)
     state = jb.load_state(FOLDER / "states" / f"{name}.eqx", policy, spec)
@@ -35,7 +36,7 @@ def test_a_state_of_format_1_opens_and_is_saved_again_whole(name, tmp_path):
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), again, state)
 
 
-@pytest.mark.parametrize("name", quick_only(UNCHANGED, "exact", "thompson_mean", "auto", "exp3"))
+@pytest.mark.parametrize("name", quick_only(UNCHANGED, "exact", "thompson_mean", "exp3"))
 def test_a_state_of_format_1_goes_on_as_it_did(name):
     state = jb.load_state(FOLDER / "states" / f"{name}.eqx", POLICIES[name], released.spec(name))
     state, arms = released.drive(name, state, range(TAUGHT, HORIZON))

@@ -70,3 +70,27 @@ def test_heat_map_and_facets_put_each_point_in_its_place():
     assert panel.lines[0].get_ydata() == np.median(regret[2, 1])
     with pytest.raises(ValueError, match=r"one value of \['y'\]"):
         jb.plot_facets(swept(regret), col="x")
+
+
+def test_the_summary_of_rewards_is_scipys():
+    rewards = np.random.default_rng(0).gamma(2, size=(2, 5, 40)).astype(np.float32)
+    results = xr.Dataset({"reward": (("policy", "run", "t"), rewards)}, {"policy": ["a", "b"]})
+    table = jb.reward_summary(results, jb.losses.Expectile(0.2), baseline="b", confidence=0.9)
+    rewards = rewards.astype(float)
+    measures = {
+        "mean": rewards.mean(2),
+        "risk": np.apply_along_axis(stats.expectile, 2, rewards, 0.2),
+    }
+    for name, (a, b) in measures.items():
+        for column, test in (
+            (name, stats.ttest_1samp(a, 0)),
+            (f"{name}_diff", stats.ttest_rel(a, b)),
+        ):
+            low, high = test.confidence_interval(0.9)
+            found = table.loc["a", [f"{column}_low", column, f"{column}_high"]]
+            np.testing.assert_allclose(found, [low, (low + high) / 2, high], rtol=1e-6)
+    assert list(jb.reward_summary(results.sel(policy="a"))) == ["mean", "mean_low", "mean_high"]
+    with pytest.raises(ValueError, match="every=1"):
+        jb.reward_summary(results.assign_attrs(every=10))
+    with pytest.raises(ValueError, match='record="reward"'):
+        jb.reward_summary(results.rename(reward="regret"))

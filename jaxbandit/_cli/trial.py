@@ -11,7 +11,7 @@ from jaxbandit._cli.common import add_run_options, new_figure
 from jaxbandit._cli.trial_file import add_file_options, read_observations
 from jaxbandit._cli.trial_tables import cell_table, rounds_to_learn, trade_off
 from jaxbandit._core import checks
-from jaxbandit._policies.auto_bandit import AutoBandit
+from jaxbandit._policies.auto.policy import AutoBandit
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._reports.summary import summary
 from jaxbandit._study.simulate import simulate

@@ -12,7 +12,11 @@ BAD_FEEDBACK = "bad_feedback"
 REJECTED = "rejected_feedback"
 EMPTY_MASK = "empty_mask"
 OUT_OF_RANGE = "out_of_range"
-LOCKED_IN = "locked_in"  # Looked for once, at the end of a run.
+DIVERGED = "diverged"
+LOCKED_IN = "locked_in"
+SAME_ROWS = "same_rows"
+_OF_WHOLE_RUNS = LOCKED_IN, SAME_ROWS  # Looked for once, at the end.
+ALIKE_ROUNDS = 8  # So many rounds of the same rows are no coincidence.
 
 _EXPLANATIONS = {
     UNCONVERGED: "the fit did not converge. Rescale rewards and features to about 1 and centre "
@@ -32,6 +36,10 @@ _EXPLANATIONS = {
     OUT_OF_RANGE: "it had met a reward outside the policy's range, and clipped it. Set "
     "reward_range=(low, high)",
     EMPTY_MASK: "no arm was available, and no regret was counted. Keep one arm in every mask",
+    DIVERGED: "the loss of its model was no longer finite. Lower the learning rate, or rescale "
+    "rewards and features to about 1",
+    SAME_ROWS: "every arm showed the same features, so one model for all arms could not tell "
+    "them apart. Set per_arm=True",
     LOCKED_IN: "it was locked in: the rewards lie far from its prior, which is 0 by default, so "
     "it gave up on arms that may be the best. Set theta_prior= to a rough guess of theta. For "
     "plain arms that is a typical reward, such as theta_prior=100 for rewards near 100",
@@ -41,7 +49,7 @@ _EXPLANATIONS = {
 def warn(counts: Mapping[tuple[str, str], int]) -> None:
     """Warn once, about every (policy, fault) that was counted."""
     lines = [
-        f"{policy}: in {count:,} {'runs' if fault == LOCKED_IN else 'rounds'}, "
+        f"{policy}: in {count:,} {'runs' if fault in _OF_WHOLE_RUNS else 'rounds'}, "
         f"{_EXPLANATIONS.get(fault, fault)}."
         for (policy, fault), count in counts.items()
         if count

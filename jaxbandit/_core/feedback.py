@@ -26,3 +26,9 @@ def finite(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> tuple[A
         raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
     checks.finite(name, value)
     return array, jnp.all(jnp.isfinite(array))
+
+
+def all_alike(rows: Array, mask: Array) -> Array:
+    """Whether all available arms have the same row."""
+    rows, mask = rows.reshape(len(rows), -1), mask[:, None]
+    return jnp.all(~mask | (rows == jnp.max(jnp.where(mask, rows, -jnp.inf), 0, keepdims=True)))

@@ -118,7 +118,7 @@ def take(tree: T, index: jax.Array | None) -> T:
 
 
 def pick(tree: T, indices: jax.Array) -> T:
-    """Those entries of every leaf, which are vectors. An index past the end gives the last."""
+    """Those rows of every leaf. An index past the end gives the last."""
     return jax.tree.map(
         lambda leaf: leaf.at[indices].get(mode="clip", wrap_negative_indices=False), tree
     )

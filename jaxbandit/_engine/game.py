@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.pytrees import blank, cast_floats, computed_once, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine import records
@@ -140,11 +140,22 @@ class Game(eqx.Module):
 
     def final_faults(self, rounds_key: Array, position: Position) -> dict[str, Array]:
         """The counts, with what shows only once a run is over."""
-        t = jnp.int32(self.horizon - 1)
-        round = typed_round(self._observe(round_key(rounds_key, t), position, t))
-        locked = self.policy._locked_in(position.policy, round.features, round.mask)
-        verdict = {} if locked is None else {faults.LOCKED_IN: locked.astype(jnp.int32)}
-        return position.faults | verdict
+
+        def shown(t: Array) -> Round:
+            return typed_round(self._observe(round_key(rounds_key, t), position, t))
+
+        shared = self.policy._shares_model()
+        count = (
+            min(faults.ALIKE_ROUNDS, self.horizon) if shared and not self.env.fixed_actions else 1
+        )
+        rounds = lax.map(shown, jnp.arange(self.horizon - count, self.horizon, dtype=jnp.int32))
+        locked = self.policy._locked_in(position.policy, rounds.features[-1], rounds.mask[-1])
+        verdicts = {} if locked is None else {faults.LOCKED_IN: locked}
+        if shared:
+            alike = jax.vmap(feedback.all_alike)
+            blind = jnp.all(alike(rounds.features, rounds.mask))
+            verdicts[faults.SAME_ROWS] = blind & ~jnp.all(alike(rounds.values, rounds.mask))
+        return position.faults | {kind: flag.astype(jnp.int32) for kind, flag in verdicts.items()}
 
     def _observe(self, key: Array, position: Position, t: Array) -> Round:
         # Several `fold_in`s vectorise over a block of rounds, where one `split` does not.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxbandit._core.pytrees import Real
-from jaxbandit._numerics.linalg import Metric, dot, safe_sqrt
+from jaxbandit._numerics.linalg import Metric, dot, row_products, safe_sqrt
 from jaxbandit._numerics.summation import Sum
 
 
@@ -80,6 +80,11 @@ class ArrowMetric(NamedTuple):
         scaled = jnp.where(is_last(b), b[-1] - dot(self.lower, b), b) / self.pivots.value
         return scaled - self.lower * scaled[-1]
 
+    def solve_rows(self, rows: Float[Array, "K d"]) -> Float[Array, "K d"]:
+        last, lower, pivots = is_last(rows), *map(jnp.atleast_2d, (self.lower, self.pivots.value))
+        corner = (rows[:, -1:] - dot(rows, self.lower)[:, None]) / pivots[:, -1:]
+        return jnp.where(last, corner, rows * (1 / pivots) - lower * corner)
+
     def widths(self, features: Float[Array, "K d"]) -> Float[Array, " K"]:
         inverses = 1 / self.pivots.value
         left = features[:, -1] - dot(features, self.lower)
@@ -107,6 +112,22 @@ def times(gram: Gram, v: Float[Array, " d"]) -> Float[Array, " d"]:
     if not isinstance(gram, Arrow):
         return dot(gram, v)
     return gram.main * v + jnp.where(is_last(v), dot(gram.border, v), gram.border * v[-1])
+
+
+def plus_outer(gram: Gram, x: Float[Array, " d"], weight: Array) -> Gram:
+    """Add w x xᵀ."""
+    if not isinstance(gram, Arrow):
+        return gram + jnp.outer(weight * x, x)
+    return Arrow(
+        gram.main + weight * x**2, gram.border + jnp.where(is_last(x), 0, weight * x * x[-1])
+    )
+
+
+def quadratic_forms(gram: Gram, rows: Float[Array, "K d"]) -> Float[Array, " K"]:
+    """xᵀGx for each row x. With blocks, row k is measured in block k."""
+    if isinstance(gram, Arrow):
+        return dot(rows**2, gram.main) + 2 * rows[:, -1] * dot(rows, gram.border)
+    return dot(rows, row_products(rows, gram) if gram.ndim == 2 else jax.vmap(dot)(gram, rows))
 
 
 def is_last(like: Array) -> Bool[Array, "..."]:

@@ -80,13 +80,13 @@ class Metric(NamedTuple):
 
     @classmethod
     def empty(cls, dim: int, ridge: Real, dtype: jnp.dtype) -> "Metric":
-        root = jnp.eye(dim, dtype=dtype) / jnp.sqrt(jnp.asarray(ridge, dtype))
+        root = _diagonal(1 / jnp.sqrt(jnp.asarray(ridge, dtype)), dim)
         return cls(Sum.of(root), Sum.of(jnp.zeros((), dtype)))
 
     @classmethod
     def of(cls, gram: Float[Array, "d d"], ridge: Real) -> "Metric":
         """Factorise A = gram + ridge I."""
-        root = _inverse_root(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), ridge)
+        root = _inverse_root(gram + _diagonal(jnp.asarray(ridge, gram.dtype), len(gram)), ridge)
         gain = -jnp.sum(jnp.log(ridge * jnp.diagonal(root) ** 2))
         return cls(Sum.of(root), Sum.of(gain))
 
@@ -121,6 +121,13 @@ class Metric(NamedTuple):
             return jax.vmap(Metric.solve)(self, b)
         return self.colour(self.whiten(b))
 
+    def solve_rows(self, rows: Float[Array, "K d"]) -> Float[Array, "K d"]:
+        """A⁻¹x for each row x."""
+        root = self.root.value
+        if root.ndim == 3:
+            return self.solve(rows)
+        return row_products(row_products(rows, root), root.T)
+
     def widths(self, features: Float[Array, "K d"]) -> Float[Array, " K"]:
         """‖x‖ in the norm of A⁻¹, for each row x. With blocks, row k is measured in block k."""
         root = self.root.value
@@ -139,6 +146,10 @@ class Metric(NamedTuple):
 def largest_gain(count: Any, dim: int, ridge: Real, action_bound: Real) -> Array:
     """d log(1 + nL²/(dλ)): the most information gain that n actions of norm L can give."""
     return dim * jnp.log1p(count * action_bound**2 / (dim * ridge))
+
+
+def _diagonal(entries: Array, dim: int) -> Float[Array, "d d"]:
+    return jnp.eye(dim, dtype=entries.dtype) * entries.reshape(1, -1)
 
 
 def _inverse_root(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d"]:

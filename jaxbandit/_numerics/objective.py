@@ -37,7 +37,7 @@ class Expansion(NamedTuple):
         offset = theta if prior is None else theta - prior
         in_sum = sum_rounding(reg * offset)
         return self._replace(
-            value=self.value + reg / 2 * jnp.sum(offset**2),
+            value=self.value + jnp.sum(reg * offset**2) / 2,
             gradient=self.gradient + reg * offset,
             tolerance=self.tolerance + in_sum + theta_rounding(reg * theta),
             sum_tolerance=self.sum_tolerance + in_sum,

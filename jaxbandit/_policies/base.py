@@ -68,6 +68,10 @@ class Policy(eqx.Module):
         )
         return reason, captured(lambda: self.choose(state, key, features, mask))
 
+    def _shares_model(self) -> bool:
+        """Whether it is known to score all arms by one function of the features as shown."""
+        return False
+
     def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
         """After a run, whether a prior kept it from arms that may be the best, or None.
 

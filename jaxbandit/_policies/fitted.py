@@ -6,14 +6,14 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core import checks
+from jaxbandit._core.editions import is_our_class
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Policy, RandomisedPolicy
-from jaxbandit._policies.choice import Choice, best_arms
+from jaxbandit._policies.base import Policy
+from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.linear import LinearState, exact_or_lazy
 from jaxbandit._policies.lock_in import locked_in
 from jaxbandit.estimators import Estimator
@@ -57,6 +57,9 @@ class FittedPolicy(Policy):
     def _estimators(self) -> list[Estimator]:
         return [self._estimator()]
 
+    def _shares_model(self) -> bool:
+        return is_our_class(self) and not self.per_arm
+
     def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
         if not isinstance(state, LinearState):
             return None
@@ -89,47 +92,3 @@ class Thompson(FittedPolicy):
 
     def _reach(self, state: LinearState, features: Array) -> Array:
         return 3.5 * self.sigma * state.metric.widths(features)
-
-
-class SquareCB(FittedPolicy, RandomisedPolicy):
-    """Inverse-gap weighting (Foster and Rakhlin, 2020), on the fit of any loss.
-
-    Of K available arms, one whose estimate is a gap below the best is played with probability
-    1/(K + γ√t gap), and the best with the rest. With the expectile loss this is the risk-averse
-    method of Vowpal Wabbit, which fits by online gradient steps instead.
-
-    Takes `reg`, `warmup`, `per_arm`, `theta_prior`, `solver` and `refit_growth` as
-    `ConvexLinUCB` does.
-
-    Args:
-        gamma: γ, per unit of reward. A larger one explores less.
-    """
-
-    _: KW_ONLY
-    gamma: Real = setting(default=10.0)
-
-    def __check_init__(self) -> None:
-        checks.non_negative("gamma", self.gamma)
-
-    def probabilities(self, state: LinearState, features: Array, mask: Array) -> Array:
-        estimates = state.predictions(self._estimator(), features)
-        mask = state.pulls.warm_up(self.warmup, mask)
-        best = best_arms(estimates, mask)
-        gaps = jnp.where(mask, jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates, 0)
-        rate = self.gamma * _root_of_time(state)
-        others = jnp.where(mask & ~best, 1 / (jnp.sum(mask) + rate * gaps), 0)
-        return jnp.where(best, (1 - jnp.sum(others)) / jnp.sum(best), others)
-
-    def _reach(self, state: LinearState, features: Array) -> Array:
-        # An arm this far behind is played about once in as many rounds again.
-        return jnp.full(len(features), _root_of_time(state) / self.gamma)
-
-    def _choice_jumps(
-        self, state: Any, key: Array, features: Array, mask: Array
-    ) -> tuple[str, Any]:
-        # Its probabilities jump when another arm becomes the best.
-        return Policy._choice_jumps(self, state, key, features, mask)
-
-
-def _root_of_time(state: LinearState) -> Array:
-    return jnp.sqrt((1 + jnp.sum(state.pulls.learnt)).astype(state.theta.dtype))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxbandit._core import checks
+from jaxbandit._core.editions import is_our_class
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy
@@ -82,6 +83,9 @@ class OptimisticPolicy(IndexPolicy):
 
     def _estimators(self) -> list[Estimator]:
         return [self._estimator()]
+
+    def _shares_model(self) -> bool:
+        return is_our_class(self) and not self.per_arm
 
     def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
         if not isinstance(state, LinearState):

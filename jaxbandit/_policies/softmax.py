@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core import checks
+from jaxbandit._core.editions import is_our_class
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy, RandomisedPolicy, checked_scores, wanted
@@ -60,6 +61,9 @@ class Softmax(RandomisedPolicy):
 
     def faults(self, state: Any) -> dict[str, Array]:
         return self.policy.faults(state)
+
+    def _shares_model(self) -> bool:
+        return is_our_class(self) and self.policy._shares_model()
 
     def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
         return self.policy._locked_in(state, features, mask, slack + _REACH * self.temperature)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from jaxbandit._core import checks
 from jaxbandit._reports.plots import axes_or_new, plot_regret
-from jaxbandit._reports.summary import as_frame, mean_with_interval, regret_at, regret_of
+from jaxbandit._reports.summary import as_frame, mean_with_interval, regret_at, runs_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,7 +73,7 @@ def plot_facets(results: xr.Dataset, col: str, row: str | None = None) -> "Figur
     import matplotlib.pyplot as plt
 
     dims = [col] if row is None else [row, col]
-    regret = _keeping(regret_of(results), *dims, also=("policy", "run", "t"))
+    regret = _keeping(runs_of(results, "regret"), *dims, also=("policy", "run", "t"))
     rows, columns = 1 if row is None else regret.sizes[row], regret.sizes[col]
     figure = plt.figure(figsize=(1 + 3 * columns, 0.5 + 2.5 * rows), layout="constrained")
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit._core import checks
-from jaxbandit._reports.summary import regret_of
+from jaxbandit._reports.summary import runs_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ def plot_regret(
         centre: "median", or "mean", which is what a bound on the expected regret is about.
     """
     checks.one_of("centre", centre, ("median", "mean"))
-    regret = regret_of(results)
+    regret = runs_of(results, "regret")
     if set(regret.dims) != {"policy", "run", "t"}:
         raise ValueError(
             f"plot_regret needs the dimensions policy, run and t, got {regret.dims}; "

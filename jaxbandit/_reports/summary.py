@@ -30,9 +30,7 @@ def summary(
     """
     checks.open_unit_interval("confidence", confidence)
     regret = regret_at(results, t)
-    policies = regret["policy"].values.tolist()
-    if baseline is not None and baseline not in policies:
-        raise ValueError(f"baseline must be one of {policies}, got {baseline!r}")
+    reference = baseline_of(regret, baseline)
 
     quartiles = np.quantile(regret.values, [0.25, 0.5, 0.75], axis=regret.get_axis_num("run"))
     cell = regret.isel(run=0, drop=True)
@@ -40,10 +38,18 @@ def summary(
         n: cell.copy(data=q) for n, q in zip(("q25", "median", "q75"), quartiles, strict=True)
     }
     columns |= mean_with_interval("mean", regret, confidence)
-    if len(policies) > 1:
-        reference = regret.sel(policy=policies[0] if baseline is None else baseline, drop=True)
-        columns |= mean_with_interval("diff", regret - reference, confidence)
+    if reference is not None:
+        difference = regret - regret.sel(policy=reference, drop=True)
+        columns |= mean_with_interval("diff", difference, confidence)
     return as_frame(columns, cell.dims)
+
+
+def baseline_of(values: xr.DataArray, baseline: str | None) -> str | None:
+    """The policy to compare with, or None if there is only one."""
+    policies = values["policy"].values.tolist()
+    if baseline is not None and baseline not in policies:
+        raise ValueError(f"baseline must be one of {policies}, got {baseline!r}")
+    return None if len(policies) == 1 else policies[0] if baseline is None else baseline
 
 
 def as_frame(columns: Mapping[str, xr.DataArray], dims: Sequence[Hashable]) -> pd.DataFrame:
@@ -51,23 +57,23 @@ def as_frame(columns: Mapping[str, xr.DataArray], dims: Sequence[Hashable]) -> p
     return pd.DataFrame({name: each.transpose(*dims).to_series() for name, each in columns.items()})
 
 
-def regret_of(results: xr.Dataset) -> xr.DataArray:
-    """The regret, with its policy dimension even after `results.sel(policy=name)`."""
-    if not isinstance(results, xr.Dataset) or "regret" not in results or "run" not in results.dims:
-        raise TypeError("results must be a dataset from `simulate`, with a regret for each run")
-    regret = results["regret"]
+def runs_of(results: xr.Dataset, name: str) -> xr.DataArray:
+    """The regret or a record, with its policy dimension even after `results.sel(policy=name)`."""
+    if not isinstance(results, xr.Dataset) or name not in results or "run" not in results.dims:
+        raise TypeError(f"results must be a dataset from `simulate`, with a {name} for each run")
+    values = results[name]
     if "finished" in results.data_vars and "t" not in results["finished"].dims:
         # Of a half-finished sweep, the runs that every cell has, so that they stay paired.
         finished = results["finished"]
         everywhere = finished.all([dim for dim in finished.dims if dim != "run"]).values
         if not everywhere.any():
             raise ValueError("no run is finished at every point; choose some with results.sel")
-        regret = regret.isel(run=everywhere)
-    return regret if "policy" in regret.dims else regret.expand_dims("policy")
+        values = values.isel(run=everywhere)
+    return values if "policy" in values.dims else values.expand_dims("policy")
 
 
 def regret_at(results: xr.Dataset, t: int | None = None) -> xr.DataArray:
-    regret = regret_of(results)
+    regret = runs_of(results, "regret")
     if "t" not in regret.dims:
         regret = regret.expand_dims("t")
     kept = regret["t"].values

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxbandit._policies.auto_bandit import AutoState
+from jaxbandit._policies.auto.policy import AutoState
 from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._storage.state_schema import children, joined, leaf_names
@@ -47,10 +47,6 @@ _AUTO = [
     *_under("slopes", "older factor newest size"),
     *("lowest", "highest"),
 ]
-# Fields that format 2 added, and the older one that each starts as. Others take their default.
-_COPIED = {
-    "estimate/theta": "estimate/fit/steps/theta/value",
-}
 
 
 def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
@@ -75,7 +71,6 @@ def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
             named[prefix or "state"] = left.popleft()
             return
         found = {name: left.popleft() for name in names}
-        found |= {new: found[old] for new, old in _COPIED.items() if old in found}
         if (count := found.get("fit/samples/mass/value")) is not None:
             found["fit/samples/mass/value"] = count.astype(found["theta"].dtype)
         if f"fit/{_NO_SIGNS}" in found:

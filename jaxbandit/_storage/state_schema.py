@@ -12,33 +12,40 @@ import jax
 from jaxbandit._numerics.erm import Verdict
 from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.objective import Expansion
-from jaxbandit._numerics.scatter import Scatter
 from jaxbandit._numerics.summation import Sum
-from jaxbandit._policies.auto_bandit import AutoState, Units
+from jaxbandit._policies.auto.noise import Noise
+from jaxbandit._policies.auto.policy import AutoState
+from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._policies.pulls import Pulls
+from jaxbandit._policies.square_cb import ModelState
 from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._fast.signs import Regression, Signs
 from jaxbandit.estimators._fast.working_set import Certificate, WorkingSet
+from jaxbandit.estimators._gradient import Training
 from jaxbandit.estimators._history import History
 from jaxbandit.estimators._lazy import Refitted
 from jaxbandit.estimators._ogd import Descent
 from jaxbandit.estimators._ridge import Steps
+from jaxbandit.estimators._sample import Sample
 from jaxbandit.estimators._solving import Solved
 
 # For each type, its stored names. `name=attribute` where the two differ.
 _SCHEMA: dict[type, str] = {
     Sum: "value excess",
     Metric: "inverse_root=root gain",
-    Scatter: "older factor newest size",
     Pulls: "chosen learnt",
     ArmState: "pulls totals horizon out_of_range=strayed rejected",
     Estimate: "theta metric fit rejected",
     LinearState: "theta metric fit rejected pulls horizon",
-    AutoState: "units estimate slopes lowest highest",
-    Units: "origin length",
+    AutoState: "units estimate noise learnt pending alike",
+    Units: "first=origin step low high",
+    Noise: "slopes level curvature variance repeats width ridge",
+    ModelState: "training pulls",
+    Training: "model=weights optimizer samples count=size rejected diverged",
+    Sample: "features=x rewards=y weights=weight arms=arm",
     Steps: "theta hessian",
     Solved: "minimiser at_minimiser verdict samples=data signs",
     Expansion: "value gradient hessian tolerance sum_tolerance",

@@ -16,17 +16,19 @@ import numpy as np
 from jaxbandit._core.pytrees import is_key, restored_key, to_numpy
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Policy, wanted
-from jaxbandit._storage import format1
+from jaxbandit._storage import first_auto_bandit, format1
 from jaxbandit._storage.atomic import replacing
 from jaxbandit._storage.settings import describe, differences
 from jaxbandit._storage.state_schema import joined, leaf_names
-from jaxbandit.estimators import Estimator
+from jaxbandit.estimators import Estimator, Gradient
+
+Learner = Policy | Estimator | Gradient
 
 FORMAT_VERSION = 2
 _HEADER = "header"
 
 
-def save_state(path: str | os.PathLike[str], policy: Policy | Estimator, state: Any) -> None:
+def save_state(path: str | os.PathLike[str], policy: Learner, state: Any) -> None:
     """Write a state, with the policy's settings. If that fails, an older file is left as it was.
 
     The file is a NumPy archive of named arrays, with no pickle.
@@ -43,7 +45,7 @@ def save_state(path: str | os.PathLike[str], policy: Policy | Estimator, state: 
         np.savez(file, **arrays, **{_HEADER: np.array(header)})  # type: ignore[arg-type]
 
 
-def load_state(path: str | os.PathLike[str], policy: Policy | Estimator, spec: Spec) -> Any:
+def load_state(path: str | os.PathLike[str], policy: Learner, spec: Spec) -> Any:
     """Read what `save_state` wrote, or what `eqx.tree_serialise_leaves` did with release 0.1.
 
     A field of the state that the file lacks keeps the value that `policy.start` gives it.
@@ -61,7 +63,7 @@ def load_state(path: str | os.PathLike[str], policy: Policy | Estimator, spec: S
             arrays = format1.name_arrays(arrays, like)
         elif difference := next(differences(header["policy"], settings, "policy", True), None):
             raise ValueError(difference)
-        return _filled(like, arrays)
+        return _filled(like, first_auto_bandit.migrated(arrays, policy, like))
     except ValueError as error:
         raise ValueError(
             f"{path} holds a state from other settings: {error}. "
@@ -69,8 +71,8 @@ def load_state(path: str | os.PathLike[str], policy: Policy | Estimator, spec: S
         ) from None
 
 
-def _settings(policy: Policy | Estimator) -> Any:
-    if not isinstance(policy, Policy | Estimator):
+def _settings(policy: Learner) -> Any:
+    if not isinstance(policy, Learner):
         raise TypeError(f"policy must be a policy or an estimator, got {type(policy).__name__}")
 
     def rounded(leaf: Any) -> Any:

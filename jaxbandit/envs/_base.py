@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.pytrees import captured
@@ -70,7 +71,7 @@ class Env(eqx.Module):
         )
 
     def _is_one_hot(self) -> bool:
-        """Whether no action can have two entries that are not 0. It is asked on the host."""
+        """Whether all actions are as `are_one_hot` asks. It is asked on the host."""
         return False
 
     @property
@@ -87,3 +88,10 @@ class Env(eqx.Module):
     def max_horizon(self) -> int | None:
         """The number of rounds on offer, if there is a limit."""
         return None
+
+
+def are_one_hot(actions: np.ndarray) -> bool:
+    """Whether no row has two entries that are not 0, and no column two such values."""
+    used = actions != 0
+    firsts = actions[used.argmax(axis=0), np.arange(actions.shape[1])]
+    return bool(used.sum(axis=1).max() <= 1 and np.all(actions == firsts, where=used))

@@ -57,13 +57,14 @@ def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _refuse_if_no_category(column: pd.Series) -> None:
     remedy = "or, if it does hold categories, say so with .astype('category')"
-    if types.infer_dtype(column).startswith(("date", "time", "period")):
+    text = column.astype(str)
+    dated = text.str.match(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}").sum() > len(column) / 2
+    if dated or types.infer_dtype(column).startswith(("date", "time", "period")):
         raise ValueError(
             f"column {column.name!r} holds dates or times. Turn them into numbers, such as "
             f"days since the first, {remedy}"
         )
     # One cell such as "n/a", or decimal commas, make text of a whole column of numbers.
-    text = column.astype(str)
     numeric = text.str.fullmatch(r"\s*[-+−$€£]?\s*\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€]?\s*")
     if numeric.sum() > len(column) / 2:
         example = text.iloc[pd.to_numeric(text, errors="coerce").isna().argmax()]

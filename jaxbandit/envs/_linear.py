@@ -11,7 +11,7 @@ from jax import Array
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, captured, setting, take
 from jaxbandit.envs import _draws
-from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._base import Env, Round, are_one_hot
 from jaxbandit.envs._noise import GaussianNoise, Noise
 from jaxbandit.losses import Loss, Mean
 
@@ -59,7 +59,7 @@ class Linear(Env):
         return not callable(self.actions)
 
     def _is_one_hot(self) -> bool:
-        return self.fixed_actions and bool(np.all(np.count_nonzero(self.actions, axis=-1) <= 1))
+        return self.fixed_actions and are_one_hot(np.asarray(self.actions))
 
     def start(self, key: Array) -> LinearTruth:
         arms = _draws.shape_of(self.actions)[0]

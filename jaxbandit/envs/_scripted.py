@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import as_setting, take
-from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._base import Env, Round, are_one_hot
 
 BEST_FIXED_ARM = "the best fixed arm in hindsight"
 
@@ -79,7 +79,7 @@ class Scripted(Env):
         return len(self.features)
 
     def _is_one_hot(self) -> bool:
-        return bool(np.all(np.count_nonzero(self.features, axis=-1) <= 1, where=self.mask))
+        return are_one_hot(np.asarray(self.features)[np.asarray(self.mask)])
 
     def start(self, key: Array) -> Array | None:
         return best_fixed_gains(self.values, self.mask) if self.comparator == "fixed" else None

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxbandit._core import checks, faults, feedback
+from jaxbandit._core import checks, faults
 from jaxbandit._core.editions import fresh_jit
 from jaxbandit._core.pytrees import Real, repeat, setting
 from jaxbandit._core.spec import Spec
@@ -66,10 +66,10 @@ class Estimator(eqx.Module):
 
     def __check_init__(self) -> None:
         check_loss(self.loss)
-        checks.positive("reg", self.reg)
+        self._check_ridge("reg", self.reg)
         checks.one_of("metric", self.metric, ("local", "global"))
         if self.metric_reg is not None:
-            checks.positive("metric_reg", self.metric_reg)
+            self._check_ridge("metric_reg", self.metric_reg)
         if self.prior is not None:
             checks.finite("prior", self.prior)
         if not (self.projection is None or callable(self.projection)):
@@ -80,10 +80,11 @@ class Estimator(eqx.Module):
 
     def start(self, spec: Spec) -> Estimate:
         """The state before any sample. `spec.horizon` is the most samples that it will be given."""
-        if np.shape(self.prior) not in ((), (spec.dim,)):
-            raise ValueError(
-                f"prior must be a number or have shape ({spec.dim},), got {np.shape(self.prior)}"
-            )
+        for name in ("prior", "reg", "metric_reg"):
+            if (shape := np.shape(getattr(self, name))) not in ((), (spec.dim,)):
+                raise ValueError(
+                    f"{name} must be a number or have shape ({spec.dim},), got {shape}"
+                )
         blocks = spec.arms if self.per_arm else None
         guess = self._prior(spec.dtype)
         theta, fit = self._start(spec, repeat(jnp.broadcast_to(guess, spec.dim), blocks))
@@ -103,20 +104,8 @@ class Estimator(eqx.Module):
         A bad sample raises ValueError. Under `jit` it is left out, and `faults` says so.
         A sample of weight 0 is left out too, so a derivative in that weight is 0.
         """
-        if self.per_arm and arm is None:
-            raise ValueError("with per_arm=True, update needs the arm")
-        dtype = state.theta.dtype
-        x, x_ok = feedback.finite("the features of a sample", x, state.theta.shape[-1:], dtype)
-        y, y_ok = feedback.finite("the reward", y, (), dtype)
-        checks.non_negative("weight", weight)
-        weight, weight_ok = feedback.finite("weight", weight, (), dtype)
-        ok = x_ok & y_ok & weight_ok & (weight >= 0)
-        index = jnp.asarray(0 if arm is None else arm, jnp.int32)
-        if self.per_arm:
-            index, known = feedback.known_arm(arm, len(state.theta))
-            ok &= known
-        values = jnp.where(ok, x, 0), jnp.where(ok, y, 1), jnp.where(ok, weight, 0)
-        sample = Sample(*values, index, index if self.per_arm else None)
+        arms = len(state.theta) if self.per_arm else None
+        sample, ok = Sample.checked(x, y, arm, weight, like=state.theta, arms=arms)
         theta, metric, fit = _update(self, state, sample)
         return Estimate(theta, metric, fit, state.rejected | ~ok)
 
@@ -155,6 +144,9 @@ class Estimator(eqx.Module):
         if self.metric == "global":
             return theta, sample.added_to(state.metric, sample.weight), fit
         return theta, self._local_metric(state, sample, theta, fit), fit
+
+    def _check_ridge(self, name: str, ridge: Real) -> None:
+        checks.positive(name, ridge)
 
     def _jumps(self) -> bool:
         """Whether the state may jump when a sample moves a little."""

@@ -1,6 +1,8 @@
 """Every sample so far, in a buffer as long as the horizon."""
 
-from typing import Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -52,28 +54,28 @@ class History(eqx.Module):
         return self.size(block) <= 2 * self.x.dim
 
     def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
-        """Expand the loss of a block's samples, tile by tile, passing over the empty tiles."""
+        return self.total(partial(expand, loss, theta), block, Expansion.zero(theta, self.x))
 
-        def expand_tile(first: Array | int) -> Expansion:
+    def total(self, term: Callable[..., Any], block: Array | None, zero: Any) -> Any:
+        """Add up `term(x, y, weight, is_member)` over the tiles in use, with `zero.plus`."""
+
+        def of_tile(first: Array | int) -> Any:
             x, y, weight, arm = jax.tree.map(
                 lambda buffer: lax.dynamic_slice_in_dim(buffer, first, self.tile, axis=-1),
                 (self.x, self.y, self.weight, self.arm),
             )
-            return expand(loss, theta, x, y, weight, _members(arm, block))
+            return term(x, y, weight, _members(arm, block))
 
         tiles = len(self.y) // self.tile
         if tiles == 1:
-            return expand_tile(0)
+            return of_tile(0)
 
         # A fixed trip count, unlike a `while_loop`, can be differentiated in reverse.
-        def add_tile(index: Array, total: Expansion) -> Expansion:
+        def add_tile(index: Array, total: Any) -> Any:
             first = index * self.tile
-            return lax.cond(
-                first < self.count, lambda: total.plus(expand_tile(first)), lambda: total
-            )
+            return lax.cond(first < self.count, lambda: total.plus(of_tile(first)), lambda: total)
 
-        nothing = Expansion.zero(theta, self.x)
-        return lax.fori_loop(0, tiles, add_tile, nothing)
+        return lax.fori_loop(0, tiles, add_tile, zero)
 
     def faults(self) -> dict[str, Array]:
         return {faults.HISTORY_FULL: jnp.any(self.count > self.y.shape[-1])}

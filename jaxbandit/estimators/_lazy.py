@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
@@ -36,7 +37,8 @@ class Lazy(Estimator):
     """An approximation of `Exact` whose cost is linear in the horizon, for any loss.
 
     It is exact whenever the number of samples has grown by the factor `growth`. In between, each
-    sample takes one Newton step. The other arguments are those of `Exact`.
+    sample takes one Newton step. The other arguments are those of `Exact`, but `reg` and
+    `metric_reg` may also give each of the d columns a ridge of its own.
     """
 
     _: KW_ONLY
@@ -84,6 +86,11 @@ class Lazy(Estimator):
             lambda: measure_metric(fit.history, self.loss, theta, self._ridge(theta.dtype)),
             lambda: Estimator._local_metric(self, state, sample, theta, fit),
         )
+
+    def _check_ridge(self, name: str, ridge: Real) -> None:
+        if jnp.ndim(ridge) == 0:
+            return checks.positive(name, ridge)
+        checks.entries(name, ridge, "positive and finite", lambda r: np.isfinite(r) & (r > 0))
 
     def _jumps(self) -> bool:
         return not self.loss.smooth_curvature

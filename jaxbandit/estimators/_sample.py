@@ -5,13 +5,14 @@ and a sample touches one of them. A shared model has no such axis, and its block
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxbandit._core import checks, feedback
 from jaxbandit._core.pytrees import computed_once, put, take
 from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._numerics.columns import Columns
@@ -28,6 +29,28 @@ class Sample(NamedTuple):
     weight: Float[Array, ""]
     arm: Int[Array, ""]
     block: Int[Array, ""] | None
+
+    @classmethod
+    def checked(
+        cls, x: Any, y: Any, arm: Any, weight: Any, like: Float[Array, "*rows d"], arms: int | None
+    ) -> tuple["Sample", Bool[Array, ""]]:
+        """A user's sample, and whether it is valid. If it is not, its weight is 0.
+
+        `arms` is None for a shared model.
+        """
+        if arms is not None and arm is None:
+            raise ValueError("with per_arm=True, update needs the arm")
+        x, x_ok = feedback.finite("the features of a sample", x, like.shape[-1:], like.dtype)
+        y, y_ok = feedback.finite("the reward", y, (), like.dtype)
+        checks.non_negative("weight", weight)
+        weight, weight_ok = feedback.finite("weight", weight, (), like.dtype)
+        ok = x_ok & y_ok & weight_ok & (weight >= 0)
+        index = jnp.asarray(0 if arm is None else arm, jnp.int32)
+        if arms is not None:
+            index, known = feedback.known_arm(arm, arms)
+            ok &= known
+        values = jnp.where(ok, x, 0), jnp.where(ok, y, 1), jnp.where(ok, weight, 0)
+        return cls(*values, index, None if arms is None else index), ok
 
     def prediction(self, theta: Float[Array, "*blocks d"]) -> Float[Array, ""]:
         return dot(take(theta, self.block), self.x)

@@ -1,0 +1,1 @@
+"""`AutoBandit`: its rule, the units that it finds, and the noise that it measures."""

@@ -1,0 +1,199 @@
+"""A risk-aware policy with no constants to set. The design is our own, and has no proof."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from jaxbandit._core import checks, faults, feedback
+from jaxbandit._core.editions import is_our_class
+from jaxbandit._core.pytrees import repeat, select, take
+from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.arrow import quadratic_forms
+from jaxbandit._numerics.linalg import dot
+from jaxbandit._policies.auto.noise import Noise, likelier
+from jaxbandit._policies.auto.rule import explore
+from jaxbandit._policies.auto.units import Units
+from jaxbandit._policies.base import Policy
+from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.linear import played
+from jaxbandit.estimators import Estimate, Lazy
+from jaxbandit.estimators._sample import Sample
+from jaxbandit.losses import Loss, check_loss
+
+_REFIT_GROWTH = 1.2
+_LEVERAGE_RIDGE = 0.1
+_FREE = 1e-6  # The ridge of the intercept.
+_OUTWEIGHS = 1e3
+
+
+class AutoState(NamedTuple):
+    units: Units
+    estimate: Estimate  # Its metric is Σ x xᵀ over all choices, whether or not they have paid.
+    noise: Noise
+    learnt: Int[Array, ""]
+    pending: Int[Array, ""]
+    alike: Int[Array, ""]  # Rounds in which all arms showed one row, or −1 once they did not.
+
+
+class AutoBandit(Policy):
+    """The recommended policy: give it a loss, and it finds all scales from the data.
+
+    It fits the loss with a linear model and an intercept. Neither the scale nor the offset of a
+    feature matters. It tries each new action once, and then favours those that it has tried less
+    than the leader, by their own standard errors. Choices that `commit` has noted count as tried,
+    so a batch is spread over the plausible arms.
+
+    Args:
+        loss: The loss whose risk measure is maximised.
+        per_arm: Give each arm a model of its own. Use it when all arms show the same context.
+
+    >>> from jaxbandit.losses import Mean
+    >>> policy, rows = AutoBandit(Mean()), [[2020.0], [2022.0]]
+    >>> state = policy.start(Spec(arms=2, dim=1, horizon=9))
+    >>> for arm, reward in ((0, 50.0), (1, 70.0)):
+    ...     state = policy.learn(state, rows, Choice(arm, 0.0, True), reward)
+    >>> round(float(policy.estimates(state, [[2021.0]])[0]), 2)
+    60.0
+    """
+
+    loss: Loss
+    per_arm: bool = eqx.field(default=False, static=True)
+
+    def __check_init__(self) -> None:
+        check_loss(self.loss)
+
+    def start(self, spec: Spec) -> AutoState:
+        units, noise, none = Units.start(spec), Noise.start(spec.dtype), jnp.int32(0)
+        estimate = self._estimator(units, noise).start(replace(spec, dim=spec.dim + 1))
+        slopes = repeat(estimate.fit.history.x.no_gram(), spec.arms if self.per_arm else None)
+        return AutoState(units, estimate, noise._replace(slopes=slopes), none, none, none)
+
+    def estimates(self, state: AutoState, features: ArrayLike) -> Float[Array, " K"]:
+        """The fitted risk of each row of `features`, in your units, with no exploration added.
+
+        With `per_arm`, row k is arm k's. An action that is like none seen gets a typical value.
+        """
+        x = state.units.convert(self._rows(state, features))
+        return self._estimator(state.units, state.noise).predict(state.estimate, x)
+
+    def choose(self, state: AutoState, key: Array, features: Array, mask: Array) -> Choice:
+        estimator, estimate = self._estimator(state.units, state.noise), state.estimate
+        features, mask = self._rows(state, features), jnp.asarray(mask, bool)
+        checks.shape("mask", mask, K=len(features))
+        x = state.units.convert(features)
+        # The sandwich H⁻¹GH⁻¹ follows each action's own noise, however much that differs.
+        variances = quadratic_forms(state.noise.slopes, estimate.fit.steps.hessian.solve_rows(x))
+        estimates, leverages = estimator.predict(estimate, x), estimator.widths(estimate, x) ** 2
+        return explore(key, estimates, variances, leverages, mask, state.noise, state.pending)
+
+    def commit(self, state: AutoState, features: Array, choice: Choice) -> AutoState:
+        sample, sound = self._sample(state, features, choice, 0.0)
+        units = select(sound, state.units.including(sample.x), state.units)
+        sample = _converted(sample, units)
+        metric = sample.added_to(state.estimate.metric, sample.weight)
+        estimate = state.estimate._replace(metric=metric)
+        return state._replace(units=units, estimate=estimate, pending=state.pending + sound)
+
+    def learn(
+        self,
+        state: AutoState,
+        features: Array,
+        choice: Choice,
+        reward: Array,
+        mask: Array | None = None,
+    ) -> AutoState:
+        """`mask` serves only to notice that all available arms show the same row."""
+        sample, sound = self._sample(state, features, choice, reward)
+        units = select(sound, state.units.including(sample.x), state.units)
+        sample, first = _converted(sample, units), sound & (state.learnt == 0)
+        noise = state.noise.centred_on(self.loss, sample.y, first)
+
+        before = _anchored(self.loss, state.estimate, sample, noise)
+        after = self._estimator(units, noise).update(
+            before, sample.x, sample.y, sample.arm, sample.weight
+        )
+        noise = lax.cond(
+            after.fit.refitted_at == after.fit.history.count,
+            lambda: noise.remeasured(self.loss, after, units.ranges()),
+            lambda: noise.stepped(self.loss, sample, before, after),
+        )
+        # A caller with immediate rewards may skip `commit`.
+        noted = state.pending > 0
+        metric = lax.cond(
+            noted, lambda: before.metric, lambda: sample.added_to(before.metric, sample.weight)
+        )
+        after = after._replace(metric=metric, rejected=after.rejected | ~sound)
+        counts = state.learnt + sound, state.pending - (sound & noted)
+        return AutoState(units, after, noise, *counts, self._alike(state, features, mask))
+
+    def faults(self, state: AutoState) -> dict[str, Array]:
+        return super().faults(state) | {faults.SAME_ROWS: state.alike >= faults.ALIKE_ROUNDS}
+
+    def _shares_model(self) -> bool:
+        return is_our_class(self) and not self.per_arm
+
+    def _estimator(self, units: Units, noise: Noise) -> Lazy:
+        """A new ridge or prior takes effect at its next refit."""
+        zeros = jnp.zeros_like(units.step)
+        return Lazy(
+            self.loss,
+            reg=noise.curvature * jnp.append(noise.ridge * units.ranges() ** 2, _FREE),
+            per_arm=self.per_arm,
+            prior=jnp.append(zeros, noise.level),
+            growth=_REFIT_GROWTH,
+            metric="global",
+            metric_reg=jnp.append(zeros + _LEVERAGE_RIDGE, _FREE),
+        )
+
+    def _rows(self, state: AutoState, features: ArrayLike) -> Float[Array, "K d"]:
+        theta = state.estimate.theta
+        features = jnp.asarray(features, theta.dtype)
+        arms = len(theta) if self.per_arm else None
+        checks.shape("features", features, K=arms, d=len(state.units.step))
+        return features
+
+    def _sample(
+        self, state: AutoState, features: Array, choice: Choice, reward: Any
+    ) -> tuple[Sample, Array]:
+        """The played action in the user's units, and whether it is valid."""
+        features = self._rows(state, features)
+        arm, x, y = played(features, choice, reward, features.dtype)
+        arms = len(features) if self.per_arm else None
+        return Sample.checked(x, y, arm, 1.0, like=x, arms=arms)
+
+    def _alike(self, state: AutoState, features: Array, mask: Array | None) -> Array:
+        def count() -> Array:
+            rows = self._rows(state, features)
+            shown = jnp.ones(len(rows), bool) if mask is None else jnp.asarray(mask, bool)
+            counted = state.alike + (jnp.sum(shown) > 1)
+            return jnp.where(feedback.all_alike(rows, shown), counted, -1)
+
+        return (
+            state.alike if self.per_arm else lax.cond(state.alike < 0, lambda: state.alike, count)
+        )
+
+
+def _converted(sample: Sample, units: Units) -> Sample:
+    return sample._replace(x=jnp.where(sample.weight > 0, units.convert(sample.x[None])[0], 0))
+
+
+def _anchored(loss: Loss, estimate: Estimate, sample: Sample, noise: Noise) -> Estimate:
+    """If a sample outweighs all that is known of its action, move the prediction to it first.
+
+    From far away, Newton's steps on an exponential loss would crawl or overflow.
+    """
+    steps = estimate.fit.steps
+    theta, hessian = take(steps, sample.block)
+    xi, direction = dot(theta.value, sample.x), hessian.solve(sample.x)
+    doubt = dot(direction, sample.x)
+    outweighs = ~(jnp.maximum(loss.curvature(sample.y, xi), noise.curvature) * doubt < _OUTWEIGHS)
+    far = outweighs & (sample.weight > 0)
+    distance = likelier(loss, sample.y, noise.level) - xi
+    theta = theta.plus(jnp.where(far, distance / jnp.where(far, doubt, 1), 0) * direction)
+    steps = steps._replace(theta=sample.stored(steps.theta, theta))
+    return estimate._replace(theta=steps.theta.value, fit=estimate.fit._replace(steps=steps))

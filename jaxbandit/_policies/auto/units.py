@@ -1,0 +1,53 @@
+"""Coordinates in which neither a column's scale nor its offset shows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxbandit._core.spec import Spec
+
+_LEAST_STEP = 1e-9  # A column may creep from 1e-30 to 1, and its square must not overflow.
+
+
+class Units(NamedTuple):
+    """Each column is counted from its first value, in steps of its first change, and 1 is appended.
+
+    Until a column changes it has been 0 throughout, so its step can be set late, and nothing that
+    was learnt needs converting. These coordinates only keep the numbers tame. The fit does not
+    depend on them, since its intercept is free and its ridge follows `ranges`.
+    """
+
+    origin: Float[Array, " d"] | None  # None for one-hot features, which must stay sparse.
+    step: Float[Array, " d"]  # 0 for a column that has not changed.
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+
+    @classmethod
+    def start(cls, spec: Spec) -> "Units":
+        zeros = jnp.zeros(spec.dim, spec.dtype)
+        return cls(None if spec._one_hot else zeros, zeros, zeros + jnp.inf, zeros - jnp.inf)
+
+    def including(self, x: Float[Array, " d"]) -> "Units":
+        first = self.low > self.high
+        origin = None if self.origin is None else jnp.where(first, x, self.origin)
+        change = jnp.abs(x if origin is None else x - origin)
+        new = (self.step == 0) & (change > 0)
+        step = jnp.where(new, jnp.maximum(change, _LEAST_STEP), self.step)
+        return Units(origin, step, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
+
+    def convert(self, features: Float[Array, "K d"]) -> Float[Array, "K d+1"]:
+        """A first change is one step, so an action converts as it would once it was included."""
+        offsets = features if self.origin is None else features - self.origin[None]
+        step = self.step[None]
+        steps = offsets / jnp.where(step > 0, step, jnp.maximum(jnp.abs(offsets), _LEAST_STEP))
+        # Unlike a `pad`, this vectorises on a CPU.
+        ones = jnp.ones((len(steps), steps.shape[1] + 1), steps.dtype)
+        return lax.dynamic_update_slice(ones, steps, (0, 0))
+
+    def ranges(self) -> Float[Array, " d"]:
+        """Of each column, in steps."""
+        varies = self.high > self.low
+        spans = jnp.where(varies, self.high - self.low, 1) / jnp.where(varies, self.step, 1)
+        return jnp.maximum(spans, _LEAST_STEP)

@@ -1,0 +1,120 @@
+"""Inverse-gap weighting, on a linear fit or on any model."""
+
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
+from jaxbandit._core.spec import Spec
+from jaxbandit._policies.base import Policy, RandomisedPolicy
+from jaxbandit._policies.choice import Choice, best_arms, nan_if_overflowed
+from jaxbandit._policies.fitted import FittedPolicy
+from jaxbandit._policies.linear import played
+from jaxbandit._policies.pulls import Pulls
+from jaxbandit.estimators import Gradient
+from jaxbandit.estimators._gradient import Training, as_model, as_optimizer
+
+_LINEAR_ONLY = {"reg": 1.0, "solver": "newton", "refit_growth": None, "theta_prior": None}
+_ADAM = optax.adam(1e-3)
+
+
+class ModelState(NamedTuple):
+    """With the methods of a `LinearState`. `state.model` is the model as trained so far."""
+
+    training: Training
+    pulls: Pulls
+
+    @property
+    def model(self) -> Any:
+        return self.training.model
+
+    def predictions(self, estimator: Gradient, features: Array) -> Array:
+        return nan_if_overflowed(estimator.predict(self.training, features))
+
+    def commit(self, choice: Choice) -> "ModelState":
+        return self._replace(pulls=self.pulls.commit(choice.arm))
+
+    def learn(
+        self, estimator: Gradient, features: Array, choice: Choice, reward: Array
+    ) -> "ModelState":
+        arm, x, y = played(features, choice, reward, self.training.samples.x.dtype)
+        pulls = self.pulls.learn(jnp.where(jnp.isfinite(y), arm, -1))
+        return ModelState(estimator.update(self.training, x, y, arm), pulls)
+
+
+class SquareCB(FittedPolicy, RandomisedPolicy):
+    """Inverse-gap weighting (Foster and Rakhlin, 2020), on the fit of any loss.
+
+    Of K available arms, one whose estimate is a gap below the best is played with probability
+    1/(K + γ√t gap), and the best with the rest. With the expectile loss this is the risk-averse
+    method of Farsang, Mineiro and Zhang (2022), which Vowpal Wabbit implements.
+
+    The fit is linear, and takes `reg`, `warmup`, `per_arm`, `theta_prior`, `solver` and
+    `refit_growth` as in `ConvexLinUCB`. Given a `model`, it is `estimators.Gradient` instead, and
+    only `warmup` and `per_arm` apply.
+
+    Args:
+        gamma: γ, per unit of reward. A larger one explores less.
+        model: An Equinox module from one action's features to one number, or with `per_arm` to
+            one for each arm. Or a function `key -> module`, for new weights in each run.
+        optimizer: An optax optimizer for the model. By default, `optax.adam(1e-3)`.
+        replay: How many older samples join each of its steps.
+    """
+
+    _: KW_ONLY
+    gamma: Real = setting(default=10.0)
+    model: Any = eqx.field(default=None, converter=as_model)
+    optimizer: Any = eqx.field(default=None, converter=as_optimizer)
+    replay: int = eqx.field(default=31, static=True)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("gamma", self.gamma)
+        if self.model is None and self.optimizer is not None:
+            raise ValueError("an optimizer needs a model; without one, the fit is linear and exact")
+        for name, default in _LINEAR_ONLY.items() if self.model is not None else ():
+            value = getattr(self, name)
+            if not checks.is_traced(value) and np.any(value != default):
+                raise ValueError(f"{name} belongs to the linear fit, and does nothing for a model")
+
+    def start(self, spec: Spec, key: Array | None = None) -> Any:
+        if self.model is None:
+            return super().start(spec)
+        return ModelState(self._estimator().start(spec, key), Pulls.start(spec.arms))
+
+    def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
+        estimates = state.predictions(self._estimator(), features)
+        mask = state.pulls.warm_up(self.warmup, mask)
+        best = best_arms(estimates, mask)
+        gaps = jnp.where(mask, jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates, 0)
+        rate = self.gamma * _root_of_time(state.pulls, estimates)
+        others = jnp.where(mask & ~best, 1 / (jnp.sum(mask) + rate * gaps), 0)
+        return jnp.where(best, (1 - jnp.sum(others)) / jnp.sum(best), others)
+
+    def _estimator(self) -> Any:
+        if self.model is None:
+            return super()._estimator()
+        optimizer = _ADAM if self.optimizer is None else self.optimizer
+        return Gradient(self.loss, self.model, optimizer, per_arm=self.per_arm, replay=self.replay)
+
+    def _estimators(self) -> list[Any]:
+        return super()._estimators() if self.model is None else []
+
+    def _reach(self, state: Any, features: Array) -> Array:
+        # An arm this far behind is played about once in as many rounds again.
+        return jnp.full(len(features), _root_of_time(state.pulls, state.theta) / self.gamma)
+
+    def _choice_jumps(
+        self, state: Any, key: Array, features: Array, mask: Array
+    ) -> tuple[str, Any]:
+        # Its probabilities jump when another arm becomes the best.
+        return Policy._choice_jumps(self, state, key, features, mask)
+
+
+def _root_of_time(pulls: Pulls, like: Array) -> Array:
+    return jnp.sqrt((1 + jnp.sum(pulls.learnt)).astype(like.dtype))

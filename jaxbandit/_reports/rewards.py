@@ -1,0 +1,69 @@
+"""The rewards themselves, as a table, for problems whose truth is not known."""
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jaxbandit._core import checks
+from jaxbandit._numerics.risk import risk as risk_of
+from jaxbandit._reports.summary import as_frame, baseline_of, mean_with_interval, runs_of
+from jaxbandit.losses import Loss, check_loss
+
+
+def reward_summary(
+    results: xr.Dataset,
+    risk: Loss | None = None,
+    *,
+    baseline: str | None = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """Summarise what each policy earned, from a simulation with `record="reward"`.
+
+    The mean reward and its risk are taken over the rounds of each run, and then averaged over
+    runs. To leave out early rounds, pass `results.sel(t=slice(1001, None))`.
+
+    Args:
+        risk: A loss, such as `losses.Expectile(0.2)`, whose risk measure is reported too.
+        baseline: The policy to compare with. By default, the first.
+        confidence: The level of the intervals.
+
+    Returns:
+        A row for each policy. `mean` has the Student interval `mean_low` to `mean_high`. Given
+        several policies, `mean_diff` is the difference from the baseline in the same run, with
+        `mean_diff_low` and `mean_diff_high`. With `risk`, the same follow for `risk`.
+
+    >>> import jaxbandit as jb
+    >>> env = jb.envs.Scripted(np.ones((2, 1, 1)), [[0.0], [10.0]])
+    >>> results = jb.simulate(jb.Uniform(), env, horizon=2, runs=2, record="reward")
+    >>> reward_summary(results, jb.losses.Expectile(0.1))[["mean", "risk"]].round(4).values
+    array([[5., 1.]])
+    """
+    checks.open_unit_interval("confidence", confidence)
+    if isinstance(results, xr.Dataset) and "reward" not in results:
+        raise ValueError('the rewards were not kept: give simulate or sweep record="reward"')
+    rewards = runs_of(results, "reward")
+    if results.attrs.get("every", 1) > 1:
+        raise ValueError("with every=, most rewards were not kept: simulate with every=1")
+    if not rewards.sizes.get("t"):
+        raise ValueError("results must hold some rounds: choose them with t=slice(first, last)")
+    reference = baseline_of(rewards, baseline)
+
+    measures = {"mean": rewards.mean("t", dtype=float, skipna=False)}
+    if risk is not None:
+        check_loss(risk)
+        measures["risk"] = xr.apply_ufunc(
+            lambda run: _risk(risk, run), rewards, input_core_dims=[["t"]], vectorize=True
+        )
+    columns: dict[str, xr.DataArray] = {}
+    for name, values in measures.items():
+        columns |= mean_with_interval(name, values, confidence)
+        if reference is not None:
+            difference = values - values.sel(policy=reference, drop=True)
+            columns |= mean_with_interval(f"{name}_diff", difference, confidence)
+    return as_frame(columns, columns["mean"].dims)
+
+
+def _risk(loss: Loss, rewards: np.ndarray) -> float:
+    with jax.enable_x64(True):
+        return float(risk_of(loss, rewards)) if np.isfinite(rewards).all() else np.nan

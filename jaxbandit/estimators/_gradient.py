@@ -1,0 +1,185 @@
+"""Any Equinox model, trained by optax on any loss."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxbandit._core import checks, faults
+from jaxbandit._core.pytrees import as_setting, blank, cast_floats, pick, put, select, take
+from jaxbandit._core.spec import Spec
+from jaxbandit.estimators._sample import Sample
+from jaxbandit.losses import Loss, check_loss
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Fixed:
+    """A field of a model that is no array. As a leaf, `jit` would make a weight of a number."""
+
+    value: Any
+
+
+def as_model(model: Any) -> Any:
+    if not isinstance(model, eqx.Module):
+        return as_setting(model) if callable(model) else model
+    return jax.tree.map(lambda leaf: leaf if eqx.is_array(leaf) else _Fixed(leaf), model)
+
+
+def as_optimizer(optimizer: Any) -> Any:
+    if isinstance(optimizer, optax.GradientTransformation):
+        return optax.GradientTransformation(*map(as_setting, optimizer))
+    return optimizer
+
+
+class Training(NamedTuple):
+    """The state of `Gradient`. `state.model` is the model as trained so far."""
+
+    weights: Any
+    optimizer: optax.OptState
+    samples: Sample  # A row for each.
+    size: Int[Array, ""]
+    arms: _Fixed
+    rejected: Bool[Array, ""]
+    diverged: Bool[Array, ""]
+
+    @property
+    def model(self) -> Any:
+        def is_fixed(node: Any) -> bool:
+            return isinstance(node, _Fixed)
+
+        return jax.tree.map(lambda n: n.value if is_fixed(n) else n, self.weights, is_leaf=is_fixed)
+
+    def _faults(self) -> dict[str, Array]:
+        return {faults.REJECTED: self.rejected, faults.DIVERGED: self.diverged}
+
+
+class Gradient(eqx.Module):
+    """Fits a model by gradient steps: one for each new sample, taken with some older ones.
+
+    It has the `start`, `update`, `predict` and `faults` of the linear estimators, but no widths.
+    Standardise the features and rewards first, as for any network.
+
+    Args:
+        loss: The loss ℒ(y, model(x)).
+        model: An Equinox module, from one action's features to one number. All its floating
+            arrays are trained. Or a function `key -> module`, for new weights in each run.
+        optimizer: Any optax optimizer that needs only gradients and parameters.
+        per_arm: The model returns K numbers, of which arm k uses number k.
+        replay: How many older samples join each step. They are drawn from the last
+            `spec.horizon` samples.
+
+    >>> from jaxbandit.losses import Mean
+    >>> line = eqx.nn.Linear(1, "scalar", key=jax.random.key(0))
+    >>> gradient = Gradient(Mean(), line, optax.sgd(0.5))
+    >>> state = gradient.update(gradient.start(Spec(1, 1, horizon=9)), x=[1.0], y=3.0)
+    >>> round(float(gradient.predict(state, [[1.0]])[0]), 4)
+    3.0
+    """
+
+    loss: Loss
+    model: Any = eqx.field(converter=as_model)
+    optimizer: optax.GradientTransformation = eqx.field(converter=as_optimizer)
+    _: KW_ONLY
+    per_arm: bool = eqx.field(default=False, static=True)
+    replay: int = eqx.field(default=31, static=True)
+
+    def __check_init__(self) -> None:
+        check_loss(self.loss)
+        checks.integer("replay", self.replay, minimum=0)
+        checks.instance(
+            "optimizer", self.optimizer, optax.GradientTransformation, "optax.adam(1e-3)"
+        )
+        if not callable(self.model):
+            raise TypeError(
+                f"model must be an Equinox module that can be called, got {self.model!r}"
+            )
+
+    def start(self, spec: Spec, key: PRNGKeyArray | None = None) -> Training:
+        """The state before any sample. `key` is for a function that makes the model."""
+        model = self.model
+        if not isinstance(model, eqx.Module):
+            model = model(jax.random.key(0) if key is None else key)
+            checks.instance("what `model(key)` returns", model, eqx.Module, "eqx.nn.MLP")
+        weights = cast_floats(as_model(model))
+        trained = eqx.filter(weights, eqx.is_inexact_array)
+        if not jax.tree.leaves(trained):
+            raise ValueError("the model has no floating array to train")
+        zero, no = jnp.zeros((), spec.dtype), jnp.array(False)
+        sample = Sample(jnp.zeros(spec.dim, spec.dtype), zero, zero, jnp.int32(0), None)
+        samples = blank(sample, spec.horizon if self.replay else 1)
+        optimizer, arms = self.optimizer.init(trained), _Fixed(spec.arms)
+        state = Training(weights, optimizer, samples, jnp.int32(0), arms, no, no)
+        jax.eval_shape(lambda: self._value(state, sample.x, sample.arm))
+        return state
+
+    def update(
+        self,
+        state: Training,
+        x: ArrayLike,
+        y: ArrayLike,
+        arm: ArrayLike | None = None,
+        weight: ArrayLike = 1.0,
+    ) -> Training:
+        """Take in the features `x` of one action, and its reward `y`. `per_arm` needs the `arm`.
+
+        A bad sample raises ValueError. Under `jit` it is left out, and `faults` says so.
+        """
+        arms = state.arms.value if self.per_arm else None
+        sample, ok = Sample.checked(x, y, arm, weight, like=state.samples.x, arms=arms)
+        sample, capacity = sample._replace(block=None), len(state.samples.y)
+        used = sample.weight > 0
+
+        place = state.size % capacity
+        samples = put(state.samples, place, select(used, sample, take(state.samples, place)))
+        # The draws follow from the count, so that `update` needs no key.
+        key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), state.size)
+        kept = jnp.minimum(state.size + 1, capacity).astype(jnp.uint32)
+        older = jax.random.bits(key, (self.replay,), jnp.uint32) % kept
+        batch = pick(samples, jnp.append(place, older.astype(jnp.int32)))
+
+        weights, optimizer, finite = self._step(state, batch)
+        weights, optimizer = select(used, (weights, optimizer), (state.weights, state.optimizer))
+        flags = state.rejected | ~ok, state.diverged | (used & ~finite)
+        return Training(weights, optimizer, samples, state.size + used, state.arms, *flags)
+
+    def predict(self, state: Training, features: ArrayLike) -> Float[Array, " K"]:
+        """The model's value for each row of `features`. With `per_arm`, row k is arm k's."""
+        features = jnp.asarray(features, state.samples.x.dtype)
+        arms = state.arms.value if self.per_arm else None
+        checks.shape("features", features, K=arms, d=state.samples.x.shape[1])
+        return jax.vmap(self._value, (None, 0, 0))(state, features, jnp.arange(len(features)))
+
+    def faults(self, state: Training) -> dict[str, Bool[Array, ""]]:
+        """Named flags that are true when the state cannot be trusted."""
+        return state._faults()
+
+    def _step(self, state: Training, batch: Sample) -> tuple[Any, optax.OptState, Array]:
+        def objective(weights: Any) -> Array:
+            at = state._replace(weights=weights)
+            values = jax.vmap(self._value, (None, 0, 0))(at, batch.x, batch.arm)
+            return jnp.mean(batch.weight * jax.vmap(self.loss)(batch.y, values))
+
+        value, gradient = eqx.filter_value_and_grad(objective)(state.weights)
+        trained = eqx.filter(state.weights, eqx.is_inexact_array)
+        steps, optimizer = self.optimizer.update(gradient, state.optimizer, trained)
+        return eqx.apply_updates(state.weights, steps), optimizer, jnp.isfinite(value)
+
+    def _value(self, state: Training, x: Array, arm: Array) -> Float[Array, ""]:
+        try:
+            values = jnp.asarray(state.model(x))
+        except (TypeError, ValueError) as error:
+            error.add_note(f"The model was given one action's features, of shape {x.shape}.")
+            raise
+        arms = state.arms.value
+        if values.shape not in (((arms,),) if self.per_arm else ((), (1,))):
+            raise ValueError(
+                f"the model must return one number, or with per_arm=True one for each of the "
+                f"{arms} arms. per_arm is {self.per_arm}, and it returned shape {values.shape}"
+            )
+        return jnp.sum(jnp.where(jnp.arange(arms) == arm, values, 0) if self.per_arm else values)
