@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -56,7 +57,12 @@ def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, fl
     Each stage of the tuning keeps the best quarter of the settings, and gives them more runs.
     """
     runs, points = list(zip(*tape, strict=True)), list(itertools.product(GAMMAS, LEARNING_RATES))
-    regret = functools.cache(lambda run, point: vowpal_wabbit_run(*runs[run], *point))
+
+    @functools.cache
+    def regret(run: int, point: tuple[float, float]) -> float:
+        features, *rest = runs[run]
+        return vowpal_wabbit_run(as_text(features), *rest, *point)
+
     for count in (tuning_runs // 9, tuning_runs // 3, tuning_runs):
         points.sort(key=lambda point: sum(regret(run, point) for run in range(count)))
         del points[max(1, len(points) // 4) :]
@@ -66,8 +72,14 @@ def vowpal_wabbit(tape: Tape, tuning_runs: int) -> tuple[Timing, tuple[float, fl
     return timing._replace(peak=peak_memory()), best
 
 
+def as_text(features: np.ndarray) -> Iterator[list[str]]:
+    """For each round, Vowpal Wabbit's line for each action."""
+    for actions in features.tolist():
+        yield ["| " + " ".join(f"{i}:{v:.5f}" for i, v in enumerate(x) if v) for x in actions]
+
+
 def vowpal_wabbit_run(
-    features: np.ndarray,
+    text: Iterable[list[str]],
     rewards: np.ndarray,
     values: np.ndarray,
     gamma: float,
@@ -84,16 +96,14 @@ def vowpal_wabbit_run(
         f"--gamma_scale {gamma} --gamma_exponent 0.5 --learning_rate {rate} --quiet"
     )
     rng, regret, waiting = np.random.default_rng(0), 0.0, []
-    for actions, reward, value in zip(features.tolist(), rewards, values, strict=True):
-        lines = ["| " + " ".join(f"{i}:{v:.5f}" for i, v in enumerate(x) if v) for x in actions]
+    for lines, reward, value in zip(text, rewards, values, strict=True):
         odds = np.array(model.predict(lines))
         arm = np.searchsorted(odds.cumsum(), rng.random() * odds.sum())
         # SquareCB weights no sample. Given its probability, version 9.11 would weight the last arm.
-        lines[arm] = f"0:{-reward[arm]}:1 {lines[arm]}"
-        waiting.append(lines)
+        waiting.append([*lines[:arm], f"0:{-reward[arm]}:1 {lines[arm]}", *lines[arm + 1 :]])
         if len(waiting) == batch:
-            for lines in waiting:
-                model.learn(lines)
+            for example in waiting:
+                model.learn(example)
             waiting.clear()
         regret += value.max() - value[arm]
     model.finish()

@@ -7,6 +7,7 @@ from nbclient import NotebookClient
 
 pytestmark = pytest.mark.full_size
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+ON_REAL_DATA = "agriculture", "pricing"
 
 
 def figures(notebook):
@@ -17,7 +18,7 @@ def figures(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_draws_its_stored_figures_at_a_small_size(path):
     notebook = nbformat.read(path, as_version=4)
-    if "datasets.broadbalk" in path.read_text() and not os.environ.get("JAXBANDIT_DATA"):
+    if path.stem in ON_REAL_DATA and not os.environ.get("JAXBANDIT_DATA"):
         pytest.skip("set JAXBANDIT_DATA to a folder of the real files")
     stored = figures(notebook)
     (sizes,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))

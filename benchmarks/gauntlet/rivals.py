@@ -77,10 +77,15 @@ def vowpal_wabbit(problem: Problem, tuning_runs: int = 16, runs: int = 24) -> Sc
     features, rewards, values = tape(problem.env, tuning_runs + runs, problem.horizon)
     rewards = (rewards - problem.prior) / problem.scale
 
+    @functools.lru_cache(tuning_runs)
+    def text(run: int) -> list[list[str]]:
+        return list(peers.as_text(in_blocks(features[run]) if problem.per_arm else features[run]))
+
     @functools.cache
     def final(run: int, point: tuple[float, float]) -> float:
-        rows = in_blocks(features[run]) if problem.per_arm else features[run]
-        return peers.vowpal_wabbit_run(rows, rewards[run], values[run], *point, p, problem.batch)
+        return peers.vowpal_wabbit_run(
+            text(run), rewards[run], values[run], *point, p, problem.batch
+        )
 
     points = list(itertools.product(peers.GAMMAS, peers.LEARNING_RATES))
     best = best_of(points, lambda at, count: sum(final(i, at) for i in range(count)), tuning_runs)

@@ -90,7 +90,7 @@ class Noise(NamedTuple):
         scatter = sums.squared_slopes / curvature**2 / jnp.maximum(count - sums.leverages, 0.5)
         effects = jnp.sum((jnp.atleast_2d(estimate.theta)[:, :-1] * ranges[None]) ** 2)
         fitted = jnp.maximum(sums.leverages - jnp.sum(blocks.size > 0, dtype=count.dtype), 0.1)
-        evidence = jnp.where(effects > 0, scatter * fitted / _positive_or(effects, 1), width)
+        evidence = jnp.where(effects > 0, scatter * fitted / _positive_or(effects, 1), jnp.inf)
         rounding = 1e-4 + 4 * jnp.finfo(count.dtype).eps * count * width**2
         return Noise(
             slopes=blocks.slopes,
@@ -99,7 +99,7 @@ class Noise(NamedTuple):
             variance=2 * sums.surprises / count,
             repeats=jnp.sum(repeated, dtype=count.dtype) / count,
             width=width,
-            ridge=jnp.maximum(jnp.fmin(evidence * jnp.sqrt(width), width), rounding),
+            ridge=jnp.maximum(width * jnp.fmin(evidence / 2, 1), rounding),
         )
 
     def _sums(
