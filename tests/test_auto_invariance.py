@@ -198,6 +198,19 @@ def test_a_fit_that_extrapolates_far_does_not_overflow():
     assert 0 < policy.estimates(state, [[0.5]])[0] < 1
 
 
+@pytest.mark.full_size
+def test_an_effect_in_the_difference_of_two_columns_is_found():
+    rng = np.random.default_rng(0)
+    cost, margin = rng.uniform(50, 150, 2000), rng.normal(0, 0.3, 2000)
+    pays = np.outer(margin / 0.3 + rng.normal(0, 0.1, 2000), [1, 0])
+    apart, together = (
+        regret(jb.envs.Supervised(np.c_[cost, other], pays), jb.AutoBandit(Mean(), True), runs=20)
+        for other in (margin, cost + margin)
+    )
+    print(apart, together)
+    assert together < apart + 50 < 800 / 10  # Uniform play has 800.
+
+
 def test_a_new_arm_gets_some_of_a_batch_and_not_all():
     mask = np.ones((1000, 4), bool)
     mask[:500, 3] = False

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,11 +72,18 @@ def test_a_frame_is_encoded():
     assert (env.arms, env.rewards.tolist()) == (("oats", "rye"), [[1, 4], [2, 5], [3, 6]])
 
 
+def test_frames_are_matched_by_name():
+    frame = pd.DataFrame({"x": [Decimal("1.5")], "a": [2], "b": [3]})
+    env = Supervised(frame, frame[["a", "b"]], arm_features=pd.Series({"b": 20, "a": 10}))
+    assert (env.features.tolist(), env.arm_features.tolist()) == ([[1.5]], [[10], [20]])
+
+
 def test_the_right_class_pays_and_is_never_a_feature():
     frame = pd.DataFrame({"size": [1, 2, 3], "kind": ["b", "a", "b"]}, index=[9, 4, 7])
     for features, labels in [
         (frame, "kind"),
         (frame, frame["kind"]),
+        (frame, frame[["kind"]]),
         (frame[["size"]], ["b", "a", "b"]),
         (frame[["size"]].to_numpy(), frame["kind"]),
     ]:
@@ -91,11 +100,17 @@ def column(values):
     ("make", "message"),
     [
         (column([1, np.nan]), "'x' is missing or infinite in 1 rows, first at index 1"),
-        (column(["1.5", "2", "?"]), r"numbers as text, such as '\?'"),
-        (column(["1,5", "2,25"]), "numbers as text, such as '1,5'"),
+        (column(["1.5", "2", "?"]), r"as text: one cell is '\?'"),
+        (column(["1,5", "2,25"]), "as text: one cell is '1,5'"),
         (column(pd.date_range("2020", periods=2)), "dates or times"),
         (column(["2020-01-31", "2020-02-01"]), "dates or times"),
-        (column([f"id{i}" for i in range(1001)]), "1,001 different values"),
+        (column(pd.Categorical(range(1001))), "1,001 different values"),
+        (column([f"{i} kg" for i in range(30)]), "30 different values in 30 rows"),
+        (column([[1, 2], [3, 4]]), "'x' holds lists"),
+        (column([1_700_000_000, 1_700_000_059]), "'x' is too far from 0 for float32"),
+        (lambda: Supervised(np.ma.masked_equal(ROWS, 2), PAYS), r"got nan at \[2, 0\]"),
+        (lambda: Supervised(ROWS.astype(int).astype("datetime64[D]"), PAYS), "dates or times"),
+        (lambda: Supervised(ROWS, PAYS, arm_features=pd.Series([1, 2], ["a", "b"])), "the arms"),
         (lambda: Supervised(ROWS, PAYS[:5]), r"shape \(n=6, K\), got \(5, 2\)"),
         (lambda: Supervised([["a"]], [[1]]), "features must be a data frame or an array of num"),
         (lambda: Supervised([[1]], pd.DataFrame({"a": ["x"]})), "'a' must hold numbers"),

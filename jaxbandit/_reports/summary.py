@@ -60,7 +60,10 @@ def as_frame(columns: Mapping[str, xr.DataArray], dims: Sequence[Hashable]) -> p
 def runs_of(results: xr.Dataset, name: str) -> xr.DataArray:
     """The regret or a record, with its policy dimension even after `results.sel(policy=name)`."""
     if not isinstance(results, xr.Dataset) or name not in results or "run" not in results.dims:
-        raise TypeError(f"results must be a dataset from `simulate`, with a {name} for each run")
+        raise TypeError(
+            f"results must be a dataset from `simulate`, with a {name} for each run. "
+            "To keep a single run, select it as run=[0]"
+        )
     values = results[name]
     if "finished" in results.data_vars and "t" not in results["finished"].dims:
         # Of a half-finished sweep, the runs that every cell has, so that they stay paired.

@@ -109,7 +109,7 @@ def _filled(like: Any, arrays: dict[str, np.ndarray]) -> Any:
     if extra := sorted(set(arrays) - set(names)):
         raise ValueError(
             f"it has a field {extra[0]}, which a fresh state lacks (the spec's horizon and "
-            "fixed_actions decide how samples are kept)"
+            "fixed_actions decide what is kept, and so does an optimizer)"
         )
     return jax.tree.unflatten(structure, filled)
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jaxbandit._core.pytrees import float_dtype
+
 _MOST_LEVELS = 1000
 
 
@@ -16,7 +18,7 @@ def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         raise ValueError(f"features must have rows and columns, got shape {frame.shape}")
     blocks, names = [], []
     for name, column in frame.items():
-        if types.is_numeric_dtype(column := column.infer_objects()):
+        if _is_numeric(column):
             blocks.append(numbers(column)[:, None])
             names.append(name)
         else:
@@ -27,7 +29,7 @@ def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
 
 
 def numbers(column: pd.Series) -> np.ndarray:
-    if not types.is_numeric_dtype(column := column.infer_objects()):
+    if not _is_numeric(column):
         raise ValueError(f"column {column.name!r} must hold numbers, not {column.dtype}")
     values = column.to_numpy(float, na_value=np.nan)
     refuse_missing(column, ~np.isfinite(values), "missing or infinite")
@@ -40,6 +42,21 @@ def refuse_missing(column: pd.Series, missing: Any, what: str = "missing") -> No
             f"column {column.name!r} is {what} in {len(rows)} rows, first at index {rows[0]!r}; "
             "drop those rows, or fill them in"
         )
+
+
+def refuse_lost_digits(features: np.ndarray, names: tuple[Hashable, ...]) -> None:
+    with np.errstate(over="ignore"):
+        errors = np.abs(features.astype(float_dtype()) - features).max(axis=0)
+    ranges = np.ptp(features, axis=0)
+    for column in np.flatnonzero(np.isinf(errors) | ((ranges > 0) & (errors > ranges / 100))):
+        raise ValueError(
+            f"column {names[column]!r} is too far from 0 for float32 to tell its values apart. "
+            "Subtract its least value, or turn on jax_enable_x64"
+        )
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return types.is_numeric_dtype(column.infer_objects()) or types.infer_dtype(column) == "decimal"
 
 
 def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
@@ -57,6 +74,8 @@ def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _refuse_if_no_category(column: pd.Series) -> None:
     remedy = "or, if it does hold categories, say so with .astype('category')"
+    if not column.map(types.is_hashable).all():
+        raise ValueError(f"column {column.name!r} holds lists. Give each entry a column of its own")
     text = column.astype(str)
     dated = text.str.match(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}").sum() > len(column) / 2
     if dated or types.infer_dtype(column).startswith(("date", "time", "period")):
@@ -69,6 +88,11 @@ def _refuse_if_no_category(column: pd.Series) -> None:
     if numeric.sum() > len(column) / 2:
         example = text.iloc[pd.to_numeric(text, errors="coerce").isna().argmax()]
         raise ValueError(
-            f"column {column.name!r} holds numbers as text, such as {example!r}. Convert it to "
-            f"numbers, {remedy}"
+            f"column {column.name!r} holds mostly numbers, but as text: one cell is {example!r}. "
+            f"Convert it to numbers, {remedy}"
+        )
+    if (count := column.nunique()) > max(20, len(column) / 2):
+        raise ValueError(
+            f"column {column.name!r} has {count:,} different values in {len(column):,} rows, as "
+            f"names or measurements do. Drop it, convert it to numbers, {remedy}"
         )

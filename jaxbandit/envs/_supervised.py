@@ -16,7 +16,7 @@ from jaxbandit._core.pytrees import as_setting, put, take
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
-from jaxbandit.envs._encoding import encoded, numbers, refuse_missing
+from jaxbandit.envs._encoding import encoded, numbers, refuse_lost_digits, refuse_missing
 from jaxbandit.losses import Loss, Mean
 
 
@@ -29,13 +29,14 @@ class Supervised(Env):
 
     Args:
         features: An array (n, d) or a data frame. In a frame, each level of a text or categorical
-            column becomes a column of 0 and 1.
+            column becomes a column of 0 and 1, and a column that `rewards` has too is left out.
         rewards: An array (n, K), or a frame with a column for each arm. An array (n, K, m) gives
             m equally likely outcomes.
         order: "draw" takes rows at random, with replacement. "shuffle" makes one pass, in a new
             order for each run. "given" makes one pass in the table's order.
         arm_features: An array (K, e) that describes the arms, such as their prices. Each arm then
-            shows the row followed by its own e numbers, and one model can serve all arms.
+            shows the row followed by its own e numbers, and one neural model can serve all arms.
+            A linear one still needs `per_arm`, or the row could not change which arm is best.
         loss: With several outcomes, the loss whose risk judges them. By default, the mean.
 
     Attributes:
@@ -69,12 +70,10 @@ class Supervised(Env):
         checks.one_of("order", order, ("draw", "shuffle", "given"))
         _check_same_rows(features, rewards)
         self.order = order
-        self.features, self.columns = _features(features)
+        self.features, self.columns = _features(_without(features, rewards))
         self.rewards, self.arms = _rewards(rewards, len(self.features))
         self.values = _risks(loss or Mean(), self.rewards) if self.rewards.ndim == 3 else None
-        self.arm_features = as_setting(arm_features)
-        if arm_features is not None:
-            checks.array("arm_features", self.arm_features, K=len(self.arms), e=None)
+        self.arm_features = None if arm_features is None else _of_arms(arm_features, self.arms)
 
     @classmethod
     def from_labels(cls, features: Any, labels: Any, *, order: str = "draw") -> "Supervised":
@@ -92,13 +91,14 @@ class Supervised(Env):
             if names.count(labels) != 1:
                 raise ValueError(f"labels must name one of the columns {names}, got {labels!r}")
             features, labels = features.drop(columns=labels), features[labels]
+        if np.shape(labels)[1:] == (1,):
+            labels = labels.iloc[:, 0] if hasattr(labels, "iloc") else np.ravel(labels)
         _check_same_rows(features, labels)
+        features = _without(features, labels)
         checks.shape("labels", labels, n=len(features))
         labels = pd.Series(labels, name=getattr(labels, "name", "labels"))
         refuse_missing(labels, labels.isna())
         if isinstance(features, pd.DataFrame):
-            if labels.name in features and features[labels.name].equals(labels):
-                features = features.drop(columns=labels.name)  # It would give the answer away.
             labels.index = features.index
         codes, classes = pd.factorize(labels, sort=True)
         if len(classes) > max(2, len(labels) / 2) and pd.api.types.is_float_dtype(labels):
@@ -170,9 +170,34 @@ def king_county(prices: int = 49) -> Supervised:
 
 def _features(features: Any) -> tuple[Any, tuple[Hashable, ...]]:
     if isinstance(features, pd.DataFrame | pd.Series):
-        return encoded(pd.DataFrame(features))
-    checks.array("features", features := _array("features", features), n=None, d=None)
-    return features, tuple(range(features.shape[1]))
+        features, columns = encoded(pd.DataFrame(features))
+    else:
+        checks.array("features", features := _array("features", features), n=None, d=None)
+        columns = tuple(range(features.shape[1]))
+    if not checks.is_traced(features):
+        refuse_lost_digits(features, columns)
+    return features, columns
+
+
+def _without(features: Any, answers: Any) -> Any:
+    """A column that is also among the rewards or labels would give them away."""
+    if not (isinstance(features, pd.DataFrame) and isinstance(answers, pd.DataFrame | pd.Series)):
+        return features
+    columns = pd.DataFrame(answers).items()
+    return features.drop(columns=[n for n, c in columns if n in features and c.equals(features[n])])
+
+
+def _of_arms(described: Any, arms: tuple[Hashable, ...]) -> Any:
+    if isinstance(described, pd.DataFrame | pd.Series):
+        if set(described.index) == set(arms):
+            described = described.loc[list(arms)]
+        elif not described.index.equals(pd.RangeIndex(len(described))):
+            raise ValueError(f"the index of arm_features must be the arms, which are {list(arms)}")
+        described, _ = encoded(pd.DataFrame(described))
+    checks.array(
+        "arm_features", described := _array("arm_features", described), K=len(arms), e=None
+    )
+    return described
 
 
 def _rewards(rewards: Any, rows: int) -> tuple[Any, tuple[Hashable, ...]]:
@@ -186,8 +211,10 @@ def _rewards(rewards: Any, rows: int) -> tuple[Any, tuple[Hashable, ...]]:
 
 
 def _array(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or times. Turn them into numbers")
     try:
-        return as_setting(value)
+        return as_setting(np.ma.filled(value.astype(float), np.nan) if np.ma.isMA(value) else value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a data frame or an array of numbers: {error}") from None
 

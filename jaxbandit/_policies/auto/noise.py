@@ -1,7 +1,7 @@
 """What the residuals of a fit say about the rewards, measured afresh at each refit."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +9,21 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxbandit._core.pytrees import take
-from jaxbandit._numerics.arrow import AnyMetric, Gram, plus_outer
+from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise, plus_outer
 from jaxbandit._numerics.columns import Columns, OneHotColumns
 from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._history import History
 from jaxbandit.estimators._sample import Sample, map_blocks
 from jaxbandit.losses import Loss
 
+FREE = 1e-6  # The ridge of the intercept.
 _MOST_LEVERAGE = 0.95
 
 
 class _Sums(NamedTuple):
     slopes: Gram
+    hessian: Gram
+    gradient: Any
     size: Array
     above_level: Array
     curvatures: Array
@@ -30,8 +33,8 @@ class _Sums(NamedTuple):
     largest_surprise: Array
 
     @classmethod
-    def zero(cls, slopes: Gram, like: Array) -> "_Sums":
-        return cls(slopes, *[jnp.zeros_like(like)] * 7)
+    def zero(cls, gram: Gram, gradient: Any, like: Array) -> "_Sums":
+        return cls(gram, gram, gradient, *[jnp.zeros_like(like)] * 7)
 
     def plus(self, other: "_Sums") -> "_Sums":
         total = jax.tree.map(jnp.add, self, other)
@@ -63,6 +66,10 @@ class Noise(NamedTuple):
             curvature=jnp.where(first, curvature, self.curvature),
         )
 
+    def ridges(self, ranges: Float[Array, " d"]) -> Float[Array, " d+1"]:
+        """Of each column and of the intercept, in the loss's own units."""
+        return self.curvature * jnp.append(self.ridge * ranges**2, FREE)
+
     def stepped(self, loss: Loss, sample: Sample, before: Estimate, after: Estimate) -> "Noise":
         """Between refits, add the slope before the step times that after it, as Welford does."""
         early, late = (sample.slope(loss, estimate.theta) for estimate in (before, after))
@@ -71,19 +78,25 @@ class Noise(NamedTuple):
 
     def remeasured(self, loss: Loss, estimate: Estimate, ranges: Array) -> "Noise":
         history = estimate.fit.history
+        count = jnp.maximum(jnp.sum(history.members(None), dtype=ranges.dtype), 1)
+        width = _width(history, ranges, count)
+        least = 1e-5 + 4 * jnp.finfo(count.dtype).eps * count * width**2  # Above rounding.
 
-        def of_block(block: Array | None, theta: Array) -> _Sums:
+        def of_block(block: Array | None, theta: Array) -> tuple[_Sums, Array]:
             term = partial(self._sums, loss, theta, take(estimate.fit.steps.hessian, block))
-            return history.total(term, block, _Sums.zero(history.x.no_gram(), self.level))
+            sums = history.total(
+                term, block, _Sums.zero(history.x.no_gram(), 0 * theta, self.level)
+            )
+            unshrunk = factorise(sums.hessian, self._replace(ridge=least).ridges(ranges))
+            withheld = jnp.sum(unshrunk.whiten(sums.gradient) ** 2)
+            return sums._replace(hessian=None, gradient=None), withheld
 
-        blocks = map_blocks(of_block, estimate.theta)
+        blocks, withheld = map_blocks(of_block, estimate.theta)
         sums = blocks._replace(slopes=None)
         if estimate.theta.ndim == 2:
-            nothing = _Sums.zero(None, self.level)
+            nothing = _Sums.zero(None, None, self.level)
             sums = lax.scan(lambda total, block: (total.plus(block), None), nothing, sums)[0]
-        count = jnp.maximum(sums.size, 1)
         curvature = _positive_or(sums.curvatures / count, self.curvature)
-        width = _width(history, ranges, count)
         repeated = (jnp.diff(history.y) == 0) & (history.arm[1:] >= 0)
 
         # MacKay's evidence for a ridge: the variance of the noise over that of a column's effect.
@@ -91,7 +104,10 @@ class Noise(NamedTuple):
         effects = jnp.sum((jnp.atleast_2d(estimate.theta)[:, :-1] * ranges[None]) ** 2)
         fitted = jnp.maximum(sums.leverages - jnp.sum(blocks.size > 0, dtype=count.dtype), 0.1)
         evidence = jnp.where(effects > 0, scatter * fitted / _positive_or(effects, 1), jnp.inf)
-        rounding = 1e-4 + 4 * jnp.finfo(count.dtype).eps * count * width**2
+        # That rule can get stuck, and take for noise an effect that the ridge hides, such as that
+        # of the margin between a cost and a price. So ask what a fit without it would gain.
+        by_chance = scatter * curvature * (2 * estimate.theta.size + 15)
+        evidence = jnp.where(jnp.sum(withheld) > by_chance, 0, evidence)
         return Noise(
             slopes=blocks.slopes,
             level=self.level + sums.above_level / count,
@@ -99,7 +115,7 @@ class Noise(NamedTuple):
             variance=2 * sums.surprises / count,
             repeats=jnp.sum(repeated, dtype=count.dtype) / count,
             width=width,
-            ridge=jnp.maximum(width * jnp.fmin(evidence / 2, 1), rounding),
+            ridge=jnp.maximum(width * jnp.fmin(evidence / 2, 1), least),
         )
 
     def _sums(
@@ -130,7 +146,8 @@ class Noise(NamedTuple):
             + (jnp.sum(~lesser, dtype=y.dtype) - 1) * largest
         )
         terms = used.astype(y.dtype), above, curvature, leverage, slope**2
-        return _Sums._make([x.gram(unfitted**2), *map(jnp.sum, terms), rest, largest])
+        vectors = x.gram(unfitted**2), x.gram(curvature), x.sum(slope)
+        return _Sums._make([*vectors, *map(jnp.sum, terms), rest, largest])
 
 
 def likelier(loss: Loss, y: Array, level: Array) -> Array:

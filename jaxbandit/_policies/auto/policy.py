@@ -15,7 +15,7 @@ from jaxbandit._core.pytrees import repeat, select, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import quadratic_forms
 from jaxbandit._numerics.linalg import dot
-from jaxbandit._policies.auto.noise import Noise, likelier
+from jaxbandit._policies.auto.noise import FREE, Noise, likelier
 from jaxbandit._policies.auto.rule import explore
 from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.base import Policy
@@ -27,7 +27,6 @@ from jaxbandit.losses import Loss, check_loss
 
 _REFIT_GROWTH = 1.2
 _LEVERAGE_RIDGE = 0.1
-_FREE = 1e-6  # The ridge of the intercept.
 _OUTWEIGHS = 1e3
 
 
@@ -142,12 +141,12 @@ class AutoBandit(Policy):
         zeros = jnp.zeros_like(units.step)
         return Lazy(
             self.loss,
-            reg=noise.curvature * jnp.append(noise.ridge * units.ranges() ** 2, _FREE),
+            reg=noise.ridges(units.ranges()),
             per_arm=self.per_arm,
             prior=jnp.append(zeros, noise.level),
             growth=_REFIT_GROWTH,
             metric="global",
-            metric_reg=jnp.append(zeros + _LEVERAGE_RIDGE, _FREE),
+            metric_reg=jnp.append(zeros + _LEVERAGE_RIDGE, FREE),
         )
 
     def _rows(self, state: AutoState, features: ArrayLike) -> Float[Array, "K d"]:
