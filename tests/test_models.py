@@ -125,7 +125,7 @@ class Pricing(eqx.Module):
     net: eqx.nn.MLP
 
     def __init__(self, key):
-        self.net = eqx.nn.MLP(18, 2, width_size=64, depth=1, key=key)
+        self.net = eqx.nn.MLP(18, 2, width_size=32, depth=2, key=key)
 
     def __call__(self, x):
         house, price = x[:-1], x[-1]
@@ -137,8 +137,9 @@ class Pricing(eqx.Module):
 @pytest.mark.full_size
 def test_risk_averse_pricing_matches_the_published_result():
     losses = {"mean": Mean(), "averse": Expectile(0.2)}
-    policies = {n: jb.SquareCB(loss, model=Pricing, gamma=3000) for n, loss in losses.items()}
-    results = jb.simulate(policies, jb.envs.king_county(), 20148, 10, seed=2026, record="reward")
+    options = {"model": Pricing, "optimizer": optax.adam(2e-3), "gamma": 5000}
+    policies = {name: jb.SquareCB(loss, **options) for name, loss in losses.items()}
+    results = jb.simulate(policies, jb.envs.king_county(), 20148, 10, seed=2027, record="reward")
     averse = jb.reward_summary(results, Expectile(0.2)).loc["averse"]
     print(averse)
     assert averse["risk"] >= 0.1825

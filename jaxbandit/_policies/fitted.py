@@ -1,4 +1,4 @@
-"""Policies on the same fit as convex LinUCB, which explore by chance where it adds a bonus."""
+"""Exploring by chance on the fit of convex LinUCB: what such policies share, and Thompson's."""
 
 import abc
 from dataclasses import KW_ONLY
