@@ -140,6 +140,13 @@ def test_a_state_stored_in_format_1_makes_the_choices_of_a_fresh_one():
     assert len(np.unique(arms(restored))) > 1
 
 
+def test_a_subclass_keeps_its_positional_fields():
+    class Bolder(jb.AutoBandit):
+        boldness: float
+
+    assert (Bolder(LOSS, 2.0).boldness, Bolder(LOSS, 2.0).per_arm) == (2.0, False)
+
+
 class Wrapped(jb.Policy):
     inner: jb.Policy
 

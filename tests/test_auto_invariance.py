@@ -204,7 +204,7 @@ def test_an_effect_in_the_difference_of_two_columns_is_found():
     cost, margin = rng.uniform(50, 150, 2000), rng.normal(0, 0.3, 2000)
     pays = np.outer(margin / 0.3 + rng.normal(0, 0.1, 2000), [1, 0])
     apart, together = (
-        regret(jb.envs.Supervised(np.c_[cost, other], pays), jb.AutoBandit(Mean(), True), runs=20)
+        regret(jb.envs.Supervised(np.c_[cost, other], pays), jb.AutoBandit(Mean(), per_arm=True), runs=20)
         for other in (margin, cost + margin)
     )
     print(apart, together)
@@ -225,7 +225,7 @@ def test_a_new_arm_gets_some_of_a_batch_and_not_all():
 
 @pytest.mark.parametrize("per_arm", [False, True])
 def test_a_first_batch_omits_no_arm(per_arm):
-    env, policy = jb.envs.Gaussian(np.zeros(4)), jb.AutoBandit(Mean(), per_arm)
+    env, policy = jb.envs.Gaussian(np.zeros(4)), jb.AutoBandit(Mean(), per_arm=per_arm)
     arms = jb.simulate(policy, env, 8, 200, record="action", feedback_every=8).action.values[0]
     assert np.eye(4)[arms].sum(axis=1).min() >= 1
 
@@ -237,7 +237,7 @@ def test_a_model_for_each_arm_does_as_well_as_features_in_blocks():
     values, noise = rows @ thetas.T, rng.normal(size=(2000, 3)) / 10
     same = np.tile(rows[:, None], (1, 3, 1))
     blocks = (np.eye(3)[:, :, None] * same[:, :, None]).reshape(2000, 3, 12)
-    own = regret(jb.envs.Scripted(same, values + noise, values), jb.AutoBandit(Mean(), True))
+    own = regret(jb.envs.Scripted(same, values + noise, values), jb.AutoBandit(Mean(), per_arm=True))
     twin = regret(jb.envs.Scripted(blocks, values + noise, values))
     print(own, twin)
     assert own <= 1.25 * twin

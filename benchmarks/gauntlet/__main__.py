@@ -49,7 +49,8 @@ def row(name: str, problem: Problem, folder: Path | None) -> tuple[float, float]
     peer = None
     if importlib.util.find_spec("vowpalwabbit"):
         peer = kept(folder, name + "VowpalWabbit", partial(rivals.vowpal_wabbit, problem))
-    ours = rivals.measure(jb.AutoBandit(problem.loss, problem.per_arm), problem, problem.as_given())
+    auto = jb.AutoBandit(problem.loss, per_arm=problem.per_arm)
+    ours = rivals.measure(auto, problem, problem.as_given())
 
     ratio = np.mean(ours.regrets) / np.mean(best.regrets)
     paired = np.subtract(*(each.regrets / np.mean(each.regrets) for each in (ours, best)))

@@ -1,6 +1,6 @@
 """A risk-aware policy with no constants to set. The design is our own, and has no proof."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -61,6 +61,7 @@ class AutoBandit(Policy):
     """
 
     loss: Loss
+    _: KW_ONLY  # So that the fields of a subclass keep their places.
     per_arm: bool = eqx.field(default=False, static=True)
 
     def __check_init__(self) -> None:
