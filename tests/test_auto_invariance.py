@@ -204,7 +204,11 @@ def test_an_effect_in_the_difference_of_two_columns_is_found():
     cost, margin = rng.uniform(50, 150, 2000), rng.normal(0, 0.3, 2000)
     pays = np.outer(margin / 0.3 + rng.normal(0, 0.1, 2000), [1, 0])
     apart, together = (
-        regret(jb.envs.Supervised(np.c_[cost, other], pays), jb.AutoBandit(Mean(), per_arm=True), runs=20)
+        regret(
+            jb.envs.Supervised(np.c_[cost, other], pays),
+            jb.AutoBandit(Mean(), per_arm=True),
+            runs=20,
+        )
         for other in (margin, cost + margin)
     )
     print(apart, together)
@@ -237,7 +241,9 @@ def test_a_model_for_each_arm_does_as_well_as_features_in_blocks():
     values, noise = rows @ thetas.T, rng.normal(size=(2000, 3)) / 10
     same = np.tile(rows[:, None], (1, 3, 1))
     blocks = (np.eye(3)[:, :, None] * same[:, :, None]).reshape(2000, 3, 12)
-    own = regret(jb.envs.Scripted(same, values + noise, values), jb.AutoBandit(Mean(), per_arm=True))
+    own = regret(
+        jb.envs.Scripted(same, values + noise, values), jb.AutoBandit(Mean(), per_arm=True)
+    )
     twin = regret(jb.envs.Scripted(blocks, values + noise, values))
     print(own, twin)
     assert own <= 1.25 * twin

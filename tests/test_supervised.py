@@ -72,6 +72,12 @@ def test_a_frame_is_encoded():
     assert (env.arms, env.rewards.tolist()) == (("oats", "rye"), [[1, 4], [2, 5], [3, 6]])
 
 
+def test_stray_spaces_and_unicode_forms_make_no_new_level():
+    names = ["pré", " pré ", "pre\u0301", "bois"]
+    env = Supervised.from_labels(pd.DataFrame({"x": names}), names)
+    assert (env.columns, env.arms) == (("x=bois", "x=pré"), ("bois", "pré"))
+
+
 def test_frames_are_matched_by_name():
     frame = pd.DataFrame({"x": [Decimal("1.5")], "a": [2], "b": [3]})
     env = Supervised(frame, frame[["a", "b"]], arm_features=pd.Series({"b": 20, "a": 10}))
@@ -106,6 +112,7 @@ def column(values):
         (column(["2020-01-31", "2020-02-01"]), "dates or times"),
         (column(pd.Categorical(range(1001))), "1,001 different values"),
         (column([f"{i} kg" for i in range(30)]), "30 different values in 30 rows"),
+        (column(["sand", "clay", "Sand"]), r"only in case, among \['sand', 'Sand'\]"),
         (column([[1, 2], [3, 4]]), "'x' holds lists"),
         (column([1_700_000_000, 1_700_000_059]), "'x' is too far from 0 for float32"),
         (lambda: Supervised(np.ma.masked_equal(ROWS, 2), PAYS), r"got nan at \[2, 0\]"),

@@ -59,11 +59,23 @@ def _is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column.infer_objects()) or types.infer_dtype(column) == "decimal"
 
 
+def factorised(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's code, and the sorted levels. A missing value is a level of its own."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) and types.infer_dtype(column) == "string":
+        column = column.str.strip().str.normalize("NFKC")
+        spellings = column.dropna().drop_duplicates()
+        if len(twins := spellings[spellings.str.casefold().duplicated(keep=False)]):
+            raise ValueError(
+                f"column {column.name!r} has values that differ only in case, among {list(twins)}. "
+                "Spell them alike, or keep them apart with .astype('category')"
+            )
+    return pd.factorize(column, sort=True, use_na_sentinel=False)
+
+
 def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """A missing value is a level of its own."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         _refuse_if_no_category(column.dropna())
-    codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+    codes, levels = factorised(column)
     if len(levels) > _MOST_LEVELS:
         raise ValueError(
             f"column {column.name!r} has {len(levels):,} different values, and each would become "

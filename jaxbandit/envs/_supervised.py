@@ -16,7 +16,13 @@ from jaxbandit._core.pytrees import as_setting, put, take
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
-from jaxbandit.envs._encoding import encoded, numbers, refuse_lost_digits, refuse_missing
+from jaxbandit.envs._encoding import (
+    encoded,
+    factorised,
+    numbers,
+    refuse_lost_digits,
+    refuse_missing,
+)
 from jaxbandit.losses import Loss, Mean
 
 
@@ -100,7 +106,7 @@ class Supervised(Env):
         refuse_missing(labels, labels.isna())
         if isinstance(features, pd.DataFrame):
             labels.index = features.index
-        codes, classes = pd.factorize(labels, sort=True)
+        codes, classes = factorised(labels)
         if len(classes) > max(2, len(labels) / 2) and pd.api.types.is_float_dtype(labels):
             raise ValueError("labels must be classes, but these are measurements: see pandas.qcut")
         right = codes[:, None] == np.arange(len(classes))
