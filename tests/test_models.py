@@ -94,7 +94,8 @@ NEURAL = jb.SquareCB(Mean(), model=network, optimizer=optax.adam(0.01), per_arm=
 
 
 @pytest.mark.slow
-def test_a_network_learns_what_no_line_can_and_plays_alike_however_it_is_run(x64):
+@jax.enable_x64(True)
+def test_a_network_learns_what_no_line_can_and_plays_alike_however_it_is_run():
     policies = {"line": jb.SquareCB(Mean(), per_arm=True), "network": NEURAL}
     results = jb.simulate(policies, exclusive_or(), 1000, 4, record="action")
     line, neural = results.regret[..., -1].mean("run")

@@ -132,7 +132,10 @@ class AutoBandit(Policy):
         return AutoState(units, after, noise, *counts, self._alike(state, features, mask))
 
     def faults(self, state: AutoState) -> dict[str, Array]:
-        return super().faults(state) | {faults.SAME_ROWS: state.alike >= faults.ALIKE_ROUNDS}
+        flags = super().faults(state)
+        # One sample is fitted exactly, and the solver may take its rounding for an error.
+        flags[faults.UNCONVERGED] &= state.learnt > 1
+        return flags | {faults.SAME_ROWS: state.alike >= faults.ALIKE_ROUNDS}
 
     def _shares_model(self) -> bool:
         return is_our_class(self) and not self.per_arm

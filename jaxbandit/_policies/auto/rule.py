@@ -16,7 +16,7 @@ _OPTIMISM = 1.8
 _JITTER = 0.1  # In standard errors, with nothing pending,
 _SPREAD = 1.1  # and what is added once as much is pending as is known.
 _DOUBT = 4.0  # How many gaps above the leader an unseen outcome may lie,
-_DOUBT_OF_REPEATS = 16.0  # and how many more if rewards repeat,
+_DOUBT_OF_REPEATS = 8.0  # and how many more if rewards repeat,
 _EXPLAINED = 3.0  # but for the part of the gap that so many standard deviations cover.
 
 
