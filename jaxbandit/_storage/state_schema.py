@@ -42,7 +42,7 @@ _SCHEMA: dict[type, str] = {
     LinearState: "theta metric fit rejected pulls horizon",
     AutoState: "units estimate noise learnt pending alike",
     Units: "first=origin step low high",
-    Noise: "slopes level curvature variance repeats width ridge",
+    Noise: "slopes sizes level curvature variance repeats width ridge",
     ModelState: "training pulls",
     Training: "model=weights optimizer samples count=size rejected diverged",
     Sample: "features=x rewards=y weights=weight arms=arm",

@@ -45,6 +45,7 @@ class _Sums(NamedTuple):
 
 class Noise(NamedTuple):
     slopes: Gram  # G = Σ (∂ℒ)² x xᵀ, of each block.
+    sizes: Any  # With per_arm, how many samples of each arm were measured. Otherwise None.
     level: Float[Array, ""]  # The mean prediction.
     curvature: Float[Array, ""]  # The mean ∂²ℒ.
     variance: Float[Array, ""]  # Of one reward, as judged by the pleasant surprises.
@@ -55,7 +56,7 @@ class Noise(NamedTuple):
     @classmethod
     def start(cls, dtype: jnp.dtype) -> "Noise":
         zero, one = jnp.zeros((), dtype), jnp.ones((), dtype)
-        return cls(None, zero, one, zero, zero, one, one)
+        return cls(None, None, zero, one, zero, zero, one, one)
 
     def centred_on(self, loss: Loss, y: Array, first: Array) -> "Noise":
         """Only if `y` is the first reward."""
@@ -110,6 +111,7 @@ class Noise(NamedTuple):
         evidence = jnp.where(jnp.sum(withheld) > by_chance, 0, evidence)
         return Noise(
             slopes=blocks.slopes,
+            sizes=None if self.sizes is None else blocks.size,
             level=self.level + sums.above_level / count,
             curvature=curvature,
             variance=2 * sums.surprises / count,

@@ -71,7 +71,9 @@ class AutoBandit(Policy):
         units, noise, none = Units.start(spec), Noise.start(spec.dtype), jnp.int32(0)
         estimate = self._estimator(units, noise).start(replace(spec, dim=spec.dim + 1))
         slopes = repeat(estimate.fit.history.x.no_gram(), spec.arms if self.per_arm else None)
-        return AutoState(units, estimate, noise._replace(slopes=slopes), none, none, none)
+        sizes = jnp.zeros(spec.arms, spec.dtype) if self.per_arm else None
+        noise = noise._replace(slopes=slopes, sizes=sizes)
+        return AutoState(units, estimate, noise, none, none, none)
 
     def estimates(self, state: AutoState, features: ArrayLike) -> Float[Array, " K"]:
         """The fitted risk of each row of `features`, in your units, with no exploration added.

@@ -48,6 +48,8 @@ def explore(
     unexplained = jnp.maximum(gaps - _EXPLAINED * safe_sqrt(variances / leverages), 0)
     reach = _DOUBT * gaps / jnp.sqrt(arms) + _DOUBT_OF_REPEATS * noise.repeats * unexplained
     luck = drawn_padded(jax.random.exponential, luck_key, gaps.shape).astype(dtype)
+    if noise.sizes is not None:  # An arm's outcomes show wherever it is played.
+        unknown = jnp.minimum(unknown, 1 / jnp.maximum(noise.sizes, 1))
     weight = luck * unknown * (1 - 1 / neglect) / (arms * noise.width**2)
     scores = nan_if_overflowed(z * errors + weight * reach - gaps)
 
