@@ -20,7 +20,7 @@ from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import has_users_code
+from jaxbandit._core.edits import may_be_edited
 from jaxbandit._core.pytrees import Real, as_setting, setting, take
 from jaxbandit._core.traits import HasTraits, Reduction, Traits
 
@@ -60,7 +60,7 @@ class Risk(HasTraits):
         """
 
     def __check_init__(self) -> None:
-        if not has_users_code(self) or checks.is_traced(self):
+        if not may_be_edited(self) or checks.is_traced(self):
             return
         values = (
             self(jnp.arange(1.0, 5), jnp.array([0, 0.375, 0.625, 0])),

@@ -13,18 +13,18 @@ import jax
 import pandas as pd
 
 from jaxbandit._agent import arguments
+from jaxbandit._agent.calls import Sizes
 from jaxbandit._agent.contexts import Context, rows_of
 from jaxbandit._agent.estimates import estimates
 from jaxbandit._agent.journal import Event, Journal
 from jaxbandit._agent.learner import Learner
 from jaxbandit._agent.ledger import Ledger
-from jaxbandit._agent.program import Sizes
 from jaxbandit._agent.recipe import built, recipe_of
 from jaxbandit._core import checks, faults
+from jaxbandit._frames.columns import check_columns, names_in, numbers
+from jaxbandit._frames.propensities import propensities
 from jaxbandit._policies.base import Policy
 from jaxbandit._storage.settings import describe, differences
-from jaxbandit.envs._encoding import check_columns, names_in, numbers
-from jaxbandit.envs._replay import propensities
 
 _NO_COINCIDENCE = 8  # Rows.
 _REFUSALS = {

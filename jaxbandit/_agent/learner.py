@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandit._agent.calls import Calls, Sizes, Step
 from jaxbandit._agent.contexts import Context
 from jaxbandit._agent.ledger import Ledger
-from jaxbandit._agent.program import Program, Sizes, Step
 from jaxbandit._core import faults
 from jaxbandit._policies.base import Policy
 
@@ -21,11 +21,11 @@ class _Compiled:
     """JAX keeps a program while its function lives, so these functions are made to be dropped."""
 
     def __init__(self) -> None:
-        self.start = jax.jit(lambda program: program.start())
-        self.draw = jax.jit(lambda program, *args: program.draw(*args))
-        self.fitted = jax.jit(lambda program, *args: program.fitted(*args))
+        self.start = jax.jit(lambda calls: calls.start())
+        self.draw = jax.jit(lambda calls, *args: calls.draw(*args))
+        self.fitted = jax.jit(lambda calls, *args: calls.fitted(*args))
         # The memory is donated, so that a history is not copied.
-        self.follow = jax.jit(lambda program, *args: program.follow(*args), donate_argnums=1)
+        self.follow = jax.jit(lambda calls, *args: calls.follow(*args), donate_argnums=1)
 
 
 # Each new arm brings new programs, and about 80 sets would use up a process's memory maps.
@@ -39,9 +39,9 @@ class Learner:
 
     def __init__(self, policy: Policy, seed: int, sizes: Sizes, ledger: Ledger) -> None:
         self.sizes, self._ledger = sizes, ledger
-        self._program = Program.of(policy, seed, sizes)
-        self._compiled = _compiled(jax.tree.structure(self._program))
-        self._memory, self._taken = self._compiled.start(self._program), 0
+        self._calls = Calls.of(policy, seed, sizes)
+        self._compiled = _compiled(jax.tree.structure(self._calls))
+        self._memory, self._taken = self._compiled.start(self._calls), 0
         self.faults: set[str] = set()
 
     def catch_up(self) -> None:
@@ -49,7 +49,7 @@ class Learner:
             before, after = self._taken, self._taken + len(steps)
             thorough = after >= _FIRST_LOCK_IN_CHECK and after.bit_length() > before.bit_length()
             self._memory, flags = self._compiled.follow(
-                self._program, self._memory, self._block(steps), len(steps), thorough
+                self._calls, self._memory, self._block(steps), len(steps), thorough
             )
             self._taken = after
             self.faults = {kind for kind, flag in flags.items() if flag}
@@ -58,7 +58,7 @@ class Learner:
         """The place of the next choice's arm, and its probability."""
         ledger = self._ledger
         shown = ledger.encoding.vector(context), ledger.mask(ledger.offered)
-        drawn = self._compiled.draw(self._program, self._memory.state, len(ledger.choices), *shown)
+        drawn = self._compiled.draw(self._calls, self._memory.state, len(ledger.choices), *shown)
         arm, probability, ok = drawn.tolist()
         if not ok:
             raise RuntimeError(
@@ -68,7 +68,7 @@ class Learner:
 
     def fitted(self, context: Context) -> Any:
         return self._compiled.fitted(
-            self._program, self._memory.state, self._ledger.encoding.vector(context)
+            self._calls, self._memory.state, self._ledger.encoding.vector(context)
         )
 
     def _block(self, steps: list[tuple[int, bool]]) -> Step:

@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxbandit._core.editions import has_users_code
+from jaxbandit._core.edits import may_be_edited
 
 _MODULES = "", ".losses", ".risks", ".projections"
 
@@ -15,7 +15,7 @@ _MODULES = "", ".losses", ".risks", ".projections"
 def recipe_of(policy: Any) -> Any:
     """None if the policy holds what cannot be stored, such as a user's code."""
     try:
-        return None if has_users_code(policy) else _as_data(policy)
+        return None if may_be_edited(policy) else _as_data(policy)
     except LookupError:
         return None
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxbandit._core.editions import edition, edition_of, fresh_jit, has_users_code
+from jaxbandit._core.edits import digest_of_parts, fresh_jit, joint_digest, may_be_edited
 from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine import records
@@ -29,12 +29,12 @@ from jaxbandit._policies.base import wanted
 from jaxbandit.envs import Env, Round
 
 
-def with_edition(game: Game) -> Game:
+def with_code_digest(game: Game) -> Game:
     """Mark the game, so that no program compiled before an edit to users' code can serve it."""
-    if not has_users_code(game):
+    if not may_be_edited(game):
         return game
-    current = edition_of(game) or edition(list(_trace_parts(game, fresh_jit).values()))
-    return dataclasses.replace(game, edition=current)
+    current = digest_of_parts(game) or joint_digest(list(_trace_parts(game, fresh_jit).values()))
+    return dataclasses.replace(game, code_digest=current)
 
 
 def trace_in_full(game: Game) -> dict[str, Fingerprint]:

@@ -15,9 +15,9 @@ import jax
 import numpy as np
 
 from jaxbandit._core import faults
-from jaxbandit._core.editions import UNVOUCHED
+from jaxbandit._core.edits import UNTRACEABLE
 from jaxbandit._engine import behaviour
-from jaxbandit._engine.context import Context, default_devices, is_set
+from jaxbandit._engine.jax_settings import JaxSettings, default_devices, is_set
 from jaxbandit._engine.job import Job, Outcome, structure_of
 from jaxbandit._engine.program import Program
 from jaxbandit._engine.strategy import (
@@ -36,7 +36,7 @@ class Order(NamedTuple):
     """What a chunk needs to know of the call that it is a part of."""
 
     id: str
-    context: Context
+    settings: JaxSettings
     source: str | None  # The caller's jaxbandit, if a worker may have another.
     jax_version: str
 
@@ -72,7 +72,7 @@ def play_chunks(
 ) -> Generator[tuple[Chunk, Outcome], None, None]:
     """Yield each chunk's outcome as it finishes. Closing the iterator cancels the rest."""
     source = None if executor is None else behaviour.source_digest()
-    order = Order(uuid.uuid4().hex, Context.current(), source, jax.__version__)
+    order = Order(uuid.uuid4().hex, JaxSettings.current(), source, jax.__version__)
     with contextlib.ExitStack() as stack:
         if executor is None:
             devices = default_devices()
@@ -81,7 +81,7 @@ def play_chunks(
             stack.callback(pool.shutdown, wait=False)  # After Ctrl-C, a thread may be compiling.
 
             def submit(chunk: Chunk) -> Future[Outcome]:
-                placed = order._replace(context=order.context.on(next(placements)))
+                placed = order._replace(settings=order.settings.on(next(placements)))
                 return pool.submit(_play, jobs[chunk.job], chunk, placed)
 
         else:
@@ -113,11 +113,11 @@ def _cancel(order: Order, in_flight: Iterable[Future[Outcome]]) -> None:
 
 def _play(job: Job, chunk: Chunk, order: Order) -> Outcome:
     def play(runs: range) -> Outcome:
-        key = structure_of(job), strategy, device, Context.current().settings
+        key = structure_of(job), strategy, device, JaxSettings.current().flags
         program = _program(*key).compiled(strategy, job, order)
         return program.play(job, runs, cancelled=lambda: order.id in _CANCELLED)
 
-    with order.context.entered() as device:
+    with order.settings.entered() as device:
         _, runs, strategy = chunk
         if strategy.lockstep != in_lockstep(device):
             strategy = choose_strategy(job, len(runs), [device])
@@ -162,7 +162,7 @@ class _LazyProgram:
     def compiled(self, strategy: Strategy, job: Job, order: Order) -> Program:
         with self._lock:
             if self._program is None:
-                _check_edition(job, order)
+                _check_code_digest(job, order)
                 self._program = compile_program(strategy, job)
             return self._program
 
@@ -172,11 +172,11 @@ def _program(*key: Any) -> _LazyProgram:
     return _LazyProgram()
 
 
-def _check_edition(job: Job, order: Order) -> None:
-    edition = job.game.edition
-    if order.source is None or order.jax_version != jax.__version__ or UNVOUCHED in edition:
+def _check_code_digest(job: Job, order: Order) -> None:
+    code_digest = job.game.code_digest
+    if order.source is None or order.jax_version != jax.__version__ or UNTRACEABLE in code_digest:
         return
-    if behaviour.with_edition(job.game).edition != edition:
+    if behaviour.with_code_digest(job.game).code_digest != code_digest:
         raise RuntimeError(
             "your functions compute something else on a worker than where they were called. "
             "A module that they read differs there: restart the workers with the same files, "

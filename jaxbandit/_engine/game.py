@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks, faults, feedback
-from jaxbandit._core.editions import is_our_class
+from jaxbandit._core.edits import is_our_class
 from jaxbandit._core.pytrees import blank, cast_floats, computed_once, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine import records
@@ -58,7 +58,7 @@ class Game(eqx.Module):
     feedback_every: int = eqx.field(static=True)
     strict: bool = eqx.field(static=True, default=True)  # Whether every probe must apply.
     one_hot: bool = eqx.field(static=True, default=False)  # See `structure`.
-    edition: str = eqx.field(static=True, default="")  # Of users' code: see `behaviour`.
+    code_digest: str = eqx.field(static=True, default="")  # Of users' code: see `behaviour`.
 
     @classmethod
     def of(

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import blank, is_key, put, repeat, restored_key
-from jaxbandit._engine.context import Context
 from jaxbandit._engine.game import Game, Position, round_key
+from jaxbandit._engine.jax_settings import JaxSettings
 
 Saved: TypeAlias = list[Any]
 """A position between two calls of a program, as plain arrays."""
@@ -43,7 +43,7 @@ class Seed(eqx.Module):
 
     @classmethod
     def of(cls, seed: int) -> "Seed":
-        return cls._under(int(seed), Context.current().settings)
+        return cls._under(int(seed), JaxSettings.current().flags)
 
     @classmethod
     @functools.lru_cache(maxsize=64)
@@ -75,7 +75,7 @@ class Job(eqx.Module):
 
     def shapes(self, lockstep: bool) -> tuple[Position, Outcome]:
         """The shapes of one run's position and outcome. Tracing them finds most mistakes."""
-        return _shapes_of(structure_of(self), lockstep, Context.current().settings)
+        return _shapes_of(structure_of(self), lockstep, JaxSettings.current().flags)
 
     def advance(
         self, key: Array, span: Span, saved: Saved | None, rows: int, lockstep: bool, loop: Any
@@ -144,7 +144,7 @@ def _one_row(rows: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
 def _shapes_of(structure: Any, lockstep: bool, settings: Any) -> tuple[Position, Outcome]:
     leaves = [jax.ShapeDtypeStruct(*leaf) for leaf in structure[1]]
     # In the context of the threads, so that they find these traces in JAX's cache.
-    with Context.current().entered(), jax.disable_jit(False):
+    with JaxSettings.current().entered(), jax.disable_jit(False):
         return jax.eval_shape(
             lambda job: _shapes(job, lockstep), jax.tree.unflatten(structure[0], leaves)
         )

@@ -11,9 +11,9 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.pytrees import cast_floats
-from jaxbandit._engine.behaviour import with_edition
-from jaxbandit._engine.context import default_devices
+from jaxbandit._engine.behaviour import with_code_digest
 from jaxbandit._engine.game import Game, Position, round_key
+from jaxbandit._engine.jax_settings import default_devices
 from jaxbandit._engine.records import Record
 from jaxbandit._engine.strategy import in_lockstep
 from jaxbandit._policies.base import Policy
@@ -85,7 +85,7 @@ def rollout(
         False
     """
     game = Game.of(policy, env, horizon, feedback_every, record)
-    return _rollout(with_edition(cast_floats(game)), key, in_lockstep(default_devices()[0]))
+    return _rollout(with_code_digest(cast_floats(game)), key, in_lockstep(default_devices()[0]))
 
 
 @jax.jit(static_argnames="lockstep")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
-from jaxbandit._engine.context import is_set
 from jaxbandit._engine.cpu import draws, kernel, threefry
 from jaxbandit._engine.in_turn import compile_in_turn
+from jaxbandit._engine.jax_settings import is_set
 from jaxbandit._engine.job import Job
 from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._engine.program import Program

@@ -7,7 +7,7 @@ state that is handed to the user, as `rollout`'s is, must be able to learn from 
 import dataclasses
 from typing import Any
 
-from jaxbandit._core.editions import is_our_class
+from jaxbandit._core.edits import is_our_class
 from jaxbandit._core.pytrees import children, nodes_of
 from jaxbandit._engine.game import Game
 from jaxbandit._policies.base import Policy

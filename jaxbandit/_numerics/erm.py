@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from jaxbandit._core import faults
-from jaxbandit._core.editions import has_users_code
+from jaxbandit._core.edits import may_be_edited
 from jaxbandit._core.pytrees import Real, select
 from jaxbandit._numerics.lbfgs import lbfgs
 from jaxbandit._numerics.newton import newton
@@ -45,7 +45,7 @@ class Problem(eqx.Module):
         at `start`, with the ridge, and can only save time.
         """
         guess = lax.stop_gradient(guess)
-        if has_users_code(self.loss):  # It may close over a value that is being differentiated.
+        if may_be_edited(self.loss):  # It may close over a value that is being differentiated.
             return self._implicitly(objective, start, guess)
         problem, fixed, start = lax.stop_gradient((self, objective, start))
         return with_derivatives_of(

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import Real, as_setting, cast_floats, select
 from jaxbandit._numerics.columns import DenseColumns
 from jaxbandit._numerics.erm import SOLVERS, Problem

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import as_setting, cast_floats, pick
 from jaxbandit._numerics.fit import sample_weights
 from jaxbandit._numerics.objective import usable

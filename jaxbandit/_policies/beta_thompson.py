@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import added_setting
+from jaxbandit._core.edits import added_setting
 from jaxbandit._core.pytrees import setting
 from jaxbandit._numerics.gamma import gamma, log_gamma
 from jaxbandit._policies.choice import Choice, intractable

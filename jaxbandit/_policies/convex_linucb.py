@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 from jax import Array
 
-from jaxbandit._core.editions import added_setting
+from jaxbandit._core.edits import added_setting
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.confidence import Confidence, risk_confidence
 from jaxbandit._policies.linear import LinearState, exact_or_lazy

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxbandit._core import checks, feedback
-from jaxbandit._core.editions import is_ours
+from jaxbandit._core.edits import is_ours
 from jaxbandit._core.pytrees import Real, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import added_setting
+from jaxbandit._core.edits import added_setting
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._numerics.arrow import quadratic_forms
 from jaxbandit._numerics.linalg import dot, largest_gain, matmul, safe_sqrt

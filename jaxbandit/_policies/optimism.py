@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import is_our_class
+from jaxbandit._core.edits import is_our_class
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy

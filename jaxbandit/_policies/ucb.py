@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import added_setting
+from jaxbandit._core.edits import added_setting
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy

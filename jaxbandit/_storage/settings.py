@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit._core.editions import is_ours
+from jaxbandit._core.edits import is_ours
 from jaxbandit._core.pytrees import to_numpy
 
 _LARGEST_LISTED = 64

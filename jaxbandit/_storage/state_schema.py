@@ -14,8 +14,8 @@ from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.objective import Expansion
 from jaxbandit._numerics.summation import Sum
 from jaxbandit._numerics.tallies import Tallies
-from jaxbandit._policies.auto.noise import Noise
 from jaxbandit._policies.auto.policy import AutoState
+from jaxbandit._policies.auto.residuals import Residuals
 from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.dirichlet_thompson import Histograms
 from jaxbandit._policies.forgetful_means import Discounted, Windowed
@@ -58,7 +58,7 @@ _SCHEMA: dict[type, str] = {
     LinearState: "theta metric fit rejected pulls horizon",
     AutoState: "units estimate noise learnt pending alike tried",
     Units: "first=origin step low high",
-    Noise: "slopes sizes level curvature variance repeats width ridge",
+    Residuals: "slopes sizes level curvature variance repeats width ridge",
     ModelState: "training pulls",
     Training: "model=weights optimizer samples count=size rejected diverged",
     Sample: "features=x rewards=y weights=weight arms=arm",
@@ -71,7 +71,7 @@ _SCHEMA: dict[type, str] = {
     History: "features=x.array rewards=y weights=weight blocks=arm count",
     ActionSummary: "actions=x.array mass risk changed",
     Signs: "regression working_set",
-    Regression: "theta metrics wear",
+    Regression: "theta metrics wear=rounding",
     WorkingSet: "features=x.array rewards=y weights=weight curvatures=curvature size certificate",
     Certificate: "anchor gram metric radius",
 }

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import cast_floats
-from jaxbandit._engine.behaviour import with_edition
+from jaxbandit._engine.behaviour import with_code_digest
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.rollout import rollout
 from jaxbandit._policies.base import Policy
@@ -65,7 +65,7 @@ def expected_regret(
     Game.of(policy, env, horizon, feedback_every, record=())  # It checks them.
     checks.integer("runs", runs, minimum=1)
     guarded = Game.of(GuardedPolicy(policy), ScoredEnv(env), horizon, feedback_every, _RECORD)
-    return _expected_regret(with_edition(cast_floats(guarded)), key, int(runs))
+    return _expected_regret(with_code_digest(cast_floats(guarded)), key, int(runs))
 
 
 @jax.jit(static_argnames="runs")

@@ -12,12 +12,12 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import UNVOUCHED, has_users_code
+from jaxbandit._core.edits import UNTRACEABLE, may_be_edited
 from jaxbandit._core.fingerprint import checksum
 from jaxbandit._core.progress import progress_bar
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine import records
-from jaxbandit._engine.behaviour import with_edition
+from jaxbandit._engine.behaviour import with_code_digest
 from jaxbandit._engine.chunks import plan_chunks, play_chunks
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.job import Job, Outcome, Seed, structure_of
@@ -39,7 +39,7 @@ class JobMaker:
         self.timeline, self._feedback_every = timeline, feedback_every
         self._seed, self._record = Seed.of(seed), records.as_entries(record)
         self._shared: dict[Any, Any] = {}
-        self._editions: dict[Any, Game] = {}
+        self._traced: dict[Any, Game] = {}
 
     def jobs(
         self, policies: Policy | Mapping[str, Policy], env: Env, horizon: int | None = None
@@ -59,8 +59,11 @@ class JobMaker:
 
     def check_code_is_unchanged(self) -> None:
         """Jobs are compiled after all are made, so making one must not alter the others."""
-        for game in self._editions.values():
-            if UNVOUCHED not in game.edition and with_edition(game).edition != game.edition:
+        for game in self._traced.values():
+            if (
+                UNTRACEABLE not in game.code_digest
+                and with_code_digest(game).code_digest != game.code_digest
+            ):
                 raise ValueError(
                     "build changes something, such as a global, that the functions of other "
                     "points read. Give them the value as a field, or with jax.tree_util.Partial"
@@ -70,10 +73,10 @@ class JobMaker:
         game = Game.of(policy, env, horizon, self._feedback_every, record, strict=False)
         game = with_structure(cast_floats(game, np.asarray))
         game = jax.tree.map(self._share, game, is_leaf=lambda node: isinstance(node, Partial))
-        if (structure := structure_of(game)) in self._editions:
-            game = dataclasses.replace(game, edition=self._editions[structure].edition)
-        elif has_users_code(game):
-            game = self._editions[structure] = _first_traced(game)
+        if (structure := structure_of(game)) in self._traced:
+            game = dataclasses.replace(game, code_digest=self._traced[structure].code_digest)
+        elif may_be_edited(game):
+            game = self._traced[structure] = _first_traced(game)
         job = Job(game, self._seed, self.timeline.every_at(horizon))
         job.shapes(lockstep=False)
         return job
@@ -96,7 +99,7 @@ class JobMaker:
 def _first_traced(game: Game) -> Game:
     """JAX's own advice on these mistakes is about `jit`, which the user never called."""
     try:
-        return with_edition(game)
+        return with_code_digest(game)
     except TypeError as error:
         if "trace" in str(error).lower():
             error.add_note(

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit._core.pytrees import float_dtype
-from jaxbandit._engine.context import default_devices
+from jaxbandit._engine.jax_settings import default_devices
 from jaxbandit._engine.job import Job, Outcome
 from jaxbandit._engine.strategy import free_memory, size_in_bytes
 from jaxbandit._study.timeline import Timeline

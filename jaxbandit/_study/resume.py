@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit._core.editions import has_users_code
+from jaxbandit._core.edits import may_be_edited
 from jaxbandit._core.fingerprint import checksum
 from jaxbandit._engine import behaviour
-from jaxbandit._engine.context import is_set
+from jaxbandit._engine.jax_settings import is_set
 from jaxbandit._engine.job import Job, structure_of
 from jaxbandit._storage import manifests
 from jaxbandit._storage.folder import SweepFolder
@@ -124,7 +124,7 @@ def take_up(
     for index in doubtful:
         entry, stored_runs = matched[index], np.flatnonzero(~results.missing[index])
         upgraded = entry["toolchain"] != now[index]["toolchain"]
-        if upgraded and not (has_users_code(jobs[index]) or manifests.rule_has_changed(entry)):
+        if upgraded and not (may_be_edited(jobs[index]) or manifests.rule_has_changed(entry)):
             count = max(2, _SAMPLE_ROUNDS // (len(doubtful) * jobs[index].game.horizon))
             sampled[index, stored_runs[:count]] = True
         else:

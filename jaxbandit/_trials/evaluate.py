@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit._core import checks
+from jaxbandit._frames.columns import check_columns, numbers, refuse_missing
+from jaxbandit._frames.propensities import for_each_row, propensities, warn_if_too_frequent
 from jaxbandit._trials.plausible import FEW, Bounds, independent
-from jaxbandit.envs._encoding import check_columns, numbers, refuse_missing
-from jaxbandit.envs._replay import for_each_row, propensities, warn_if_too_frequent
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbandit.envs._encoding import check_columns, names_in, numbers
+from jaxbandit._frames.columns import check_columns, coded, names_in, numbers
 
 
 class Observations(NamedTuple):
@@ -36,11 +36,6 @@ def complete_rows(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
         message = f"{(~complete).sum():,} rows lack a value in {names}, and are left out"
         warnings.warn(message, stacklevel=4)
     return frame.loc[complete, names]
-
-
-def coded(frame: pd.DataFrame, names: list[Any]) -> tuple[np.ndarray, pd.Index]:
-    groups = frame.groupby([frame[name] for name in names], sort=True, observed=True)
-    return groups.ngroup().to_numpy(), groups.size().index
 
 
 def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:

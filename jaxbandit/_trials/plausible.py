@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.edits import fresh_jit
 from jaxbandit._numerics.risk import risk_of_sorted
 from jaxbandit.losses import Loss, Mean
 from jaxbandit.risks import Risk

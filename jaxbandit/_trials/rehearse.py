@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxbandit._frames.columns import coded, names_in, numbers
 from jaxbandit._policies.auto.policy import AutoBandit
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.dirichlet_thompson import DirichletThompson
 from jaxbandit._policies.uniform import Uniform
 from jaxbandit._study.simulate import simulate
 from jaxbandit._trials.blocks import levelled
-from jaxbandit._trials.observations import coded, complete_rows, recoded, rows_by_code
+from jaxbandit._trials.observations import complete_rows, recoded, rows_by_code
 from jaxbandit.envs import Table
-from jaxbandit.envs._encoding import names_in, numbers
 from jaxbandit.losses import Loss, Mean, check_measure, without_link
 from jaxbandit.risks import Risk
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._core.editions import has_users_code
+from jaxbandit._core.edits import may_be_edited
 from jaxbandit._numerics.padding import drawn_padded
 
 _LARGE_RATE = 3000  # Beyond it, float32 rounding spoils the test in JAX's Poisson sampler.
@@ -49,7 +49,7 @@ def given_or_drawn(value: Any, key: Array) -> Array:
 def shape_of(value: Any) -> tuple[int, ...]:
     if not callable(value):
         return jnp.shape(value)
-    if has_users_code(value):  # It may have been edited since it was last traced.
+    if may_be_edited(value):  # It may have been edited since it was last traced.
         return jax.eval_shape(lambda: given_or_drawn(value, jax.random.key(0))).shape
     return _draw_once.eval_shape(value).shape
 

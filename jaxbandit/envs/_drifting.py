@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import is_our_class
+from jaxbandit._core.edits import is_our_class
 from jaxbandit._core.pytrees import as_setting, take
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._linear import LinearEnv

@@ -1,6 +1,5 @@
 """Running a learning policy on a log, by the replay method of Li, Chu, Langford and Wang (2011)."""
 
-import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -13,17 +12,11 @@ from jax import Array
 
 from jaxbandit._core import checks, faults
 from jaxbandit._core.pytrees import put, take
+from jaxbandit._frames.columns import check_columns, names_in, numbers, refuse_missing
+from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
+from jaxbandit._frames.propensities import propensities, warn_if_too_frequent
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
-from jaxbandit.envs._encoding import (
-    check_columns,
-    encoded,
-    factorised,
-    names_in,
-    numbers,
-    refuse_lost_digits,
-    refuse_missing,
-)
 
 
 class Cursor(NamedTuple):
@@ -160,45 +153,3 @@ class Replay(Env):
 
     def _is_one_hot(self) -> bool:
         return self.features is None
-
-
-def propensities(log: pd.DataFrame, propensity: Any) -> np.ndarray:
-    odds = for_each_row(log, "propensity", propensity)
-    checks.entries("propensity", odds, "above 0 and at most 1", lambda p: (p > 0) & (p <= 1))
-    return odds
-
-
-def warn_if_too_frequent(arms: pd.Series, odds: np.ndarray) -> None:
-    """If the propensities are true, an arm's total of 1/p is expected to be at most n."""
-    codes, labels = pd.factorize(arms)
-    totals, variances = np.bincount(codes, 1 / odds), np.bincount(codes, (1 - odds) / odds**2)
-    for label in labels[totals > 1.01 * len(arms) + 4 * np.sqrt(variances)][:1]:
-        warnings.warn(
-            f"arm {label!r} is in the log more often than its propensities allow. They are wrong, "
-            "or rows were left out by their arm, so the results may be biased",
-            stacklevel=3,
-        )
-
-
-def for_each_row(log: pd.DataFrame, name: str, given: Any) -> np.ndarray:
-    """From a column's name, one number, or an array."""
-    if log.empty:
-        raise ValueError("the log has no rows")
-    if isinstance(given, str):
-        check_columns(log, [given])
-        return numbers(log[given])
-    if isinstance(given, pd.Series) and not given.index.equals(log.index):
-        raise ValueError(
-            f"{name} has another index than the log. To go by position, pass its values"
-        )
-    if np.shape(given) not in ((), (len(log),)):
-        raise ValueError(
-            f"{name} must have one number for each of {len(log):,} rows, got {np.shape(given)}"
-        )
-    try:
-        return np.broadcast_to(np.asarray(given, float), len(log))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"{name} must give the probability of each row's logged arm. If you have the arms that "
-            "a policy would choose, compare them with the logged ones, by =="
-        ) from None

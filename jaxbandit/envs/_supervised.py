@@ -13,16 +13,11 @@ from jax import Array
 from jaxbandit import datasets
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import as_setting, put, take
+from jaxbandit._frames.columns import numbers, refuse_missing
+from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
-from jaxbandit.envs._encoding import (
-    encoded,
-    factorised,
-    numbers,
-    refuse_lost_digits,
-    refuse_missing,
-)
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
 

@@ -12,10 +12,10 @@ from jax import Array
 
 from jaxbandit import datasets
 from jaxbandit._core.pytrees import take
+from jaxbandit._frames.columns import check_columns, coded, names_in, numbers, refuse_missing
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
-from jaxbandit.envs._encoding import check_columns, names_in
 from jaxbandit.losses import Loss, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
 
@@ -92,10 +92,15 @@ class Table(Env):
         """
         check_measure("loss", loss)
         by = names_in(frame, context)
-        rewards = _checked_rewards(frame, reward, [arm, *by])
+        check_columns(frame, [reward, arm, *by])
+        if frame.empty:
+            raise ValueError("the frame has no rows")
+        for name in (arm, *by):
+            refuse_missing(frame[name], frame[name].isna())
+        rewards = numbers(frame[reward])
         check_rewards(f"column {reward!r}", rewards, loss)
         arm_codes, arms = pd.factorize(frame[arm], sort=True)
-        context_codes, contexts = _contexts(frame, by)
+        context_codes, contexts = coded(frame, by) if by else (0, [None])
         cells, shape = context_codes * len(arms) + arm_codes, (len(contexts), len(arms))
 
         counts = np.bincount(cells, minlength=shape[0] * shape[1])
@@ -103,7 +108,7 @@ class Table(Env):
         rewards = rewards[np.argsort(cells, kind="stable")]
         values = np.array([cell_risk(loss, cell) for cell in np.split(rewards, starts[1:])])
         starts, counts, values = (np.reshape(a, list(shape)) for a in (starts, counts, values))
-        return cls(rewards, starts, counts, values, tuple(arms), contexts, hide_context)
+        return cls(rewards, starts, counts, values, tuple(arms), tuple(contexts), hide_context)
 
     @property
     def fixed_actions(self) -> bool:
@@ -152,33 +157,6 @@ def synthetic_crop(loss: Loss | Risk, *, price: float = 10.0) -> Table:
     """
     frame = datasets.synthetic_crop(price)
     return Table.from_frame(frame, arm="nitrogen", reward="profit", loss=loss, context="soil")
-
-
-def _checked_rewards(frame: pd.DataFrame, reward: Hashable, labels: list[Any]) -> np.ndarray:
-    columns = [reward, *labels]
-    check_columns(frame, columns)
-    for column in columns:
-        missing = frame.index[frame[column].isna()]
-        if len(missing):
-            raise ValueError(
-                f"column {column!r} is missing (NaN) in {len(missing)} rows, first at index "
-                f"{missing[0]!r}; drop them with frame.dropna(subset={columns})"
-            )
-    if frame.empty:
-        raise ValueError("the frame has no rows")
-    if not pd.api.types.is_numeric_dtype(frame[reward]):
-        raise ValueError(f"column {reward!r} must hold numbers, not {frame[reward].dtype}")
-    rewards = frame[reward].to_numpy(float)
-    if not np.isfinite(rewards).all():
-        raise ValueError(f"column {reward!r} holds an infinite value")
-    return rewards
-
-
-def _contexts(frame: pd.DataFrame, by: list[str]) -> tuple[np.ndarray, tuple[Hashable, ...]]:
-    if not by:
-        return np.zeros(len(frame), int), (None,)
-    groups = frame.groupby([frame[column] for column in by], sort=True, observed=True)
-    return groups.ngroup().to_numpy(), tuple(groups.size().index)
 
 
 def cell_risk(loss: Loss | Risk, rewards: np.ndarray) -> float:

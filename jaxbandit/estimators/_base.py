@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbandit._core import checks, faults
-from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import Real, repeat, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric

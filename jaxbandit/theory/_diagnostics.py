@@ -11,7 +11,7 @@ import xarray as xr
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import children, nodes_of
 from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._policies.base import Policy, estimates_in

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks
-from jaxbandit._core.editions import fresh_jit
+from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.confidence import curvature_bounds

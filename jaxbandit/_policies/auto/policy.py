@@ -12,12 +12,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from jaxbandit._core import checks, faults, feedback
-from jaxbandit._core.editions import added_setting, is_our_class
+from jaxbandit._core.edits import added_setting, is_our_class
 from jaxbandit._core.pytrees import Real, repeat, select, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise, plus_outer, quadratic_forms
 from jaxbandit._numerics.linalg import dot
-from jaxbandit._policies.auto.noise import FREE, Noise, likelier
+from jaxbandit._policies.auto.residuals import FREE, Residuals, likelier
 from jaxbandit._policies.auto.rule import explore
 from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.base import Policy
@@ -37,7 +37,7 @@ _OUTWEIGHS = 1e3
 class AutoState(NamedTuple):
     units: Units
     estimate: Estimate  # Its metric is Σ x xᵀ over all choices, whether or not they have paid.
-    noise: Noise
+    noise: Residuals
     learnt: Int[Array, ""]
     pending: Int[Array, ""]
     alike: Int[Array, ""]  # Rounds in which all arms showed one row, or −1 once they did not.
@@ -102,7 +102,7 @@ class AutoBandit(Policy):
         if self.loss._traits().link is not None:
             # Its intercept has a ridge, so it must mean the same with and without the shortcut.
             spec = Spec(**vars(spec))
-        units, noise, none = Units.start(spec), Noise.start(spec.dtype), jnp.int32(0)
+        units, noise, none = Units.start(spec), Residuals.start(spec.dtype), jnp.int32(0)
         estimate = self._estimator(units, noise).start(replace(spec, dim=spec.dim + 1))
         slopes = repeat(estimate.fit.history.x.no_gram(), spec.arms if self.per_arm else None)
         sizes = jnp.zeros(spec.arms, spec.dtype) if self.per_arm else None
@@ -185,7 +185,7 @@ class AutoBandit(Policy):
     def _shares_model(self) -> bool:
         return is_our_class(self) and not self.per_arm
 
-    def _estimator(self, units: Units, noise: Noise) -> Lazy:
+    def _estimator(self, units: Units, noise: Residuals) -> Lazy:
         """A new ridge or prior takes effect at its next refit."""
         zeros = jnp.zeros_like(units.step)
         kind = partial(TwoStep, risk=self.loss) if isinstance(self.loss, Risk) else Lazy
@@ -251,7 +251,7 @@ def _factorised(estimator: Lazy, gram: Gram, like: Estimate) -> AnyMetric:
     return map_blocks(lambda block, _: factorise(take(gram, block), ridge), like.theta)
 
 
-def _anchored(loss: Loss, estimate: Estimate, sample: Sample, noise: Noise) -> Estimate:
+def _anchored(loss: Loss, estimate: Estimate, sample: Sample, noise: Residuals) -> Estimate:
     """If a sample outweighs all that is known of its action, move the prediction to it first.
 
     From far away, Newton's steps on an exponential loss would crawl or overflow.

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._numerics.linalg import safe_sqrt
 from jaxbandit._numerics.padding import drawn_padded
-from jaxbandit._policies.auto.noise import Noise
+from jaxbandit._policies.auto.residuals import Residuals
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 
 _UNTRIED = 2.0  # A leverage above this stands for no sample,
@@ -26,7 +26,7 @@ def explore(
     variances: Float[Array, " K"],
     leverages: Float[Array, " K"],
     mask: Bool[Array, " K"],
-    noise: Noise,
+    noise: Residuals,
     pending: Int[Array, ""],
 ) -> Choice:
     """An action's leverage is about 1/n after it was chosen n times, pending choices included."""

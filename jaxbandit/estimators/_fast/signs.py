@@ -30,7 +30,7 @@ from jaxbandit.estimators._layout import empty_metric
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
-_MOST_WEAR = 2**14  # That is an error of 500 roundings, or 6 × 10⁻⁵ in float32.
+_MOST_ROUNDING = 2**14  # That is an error of 500 roundings, or 6 × 10⁻⁵ in float32.
 _MOST_CHANGES = 32  # In a round, beyond one for each feature.
 
 
@@ -39,7 +39,7 @@ class Regression(NamedTuple):
 
     theta: Sum
     metrics: tuple[AnyMetric, ...]  # The Hessian with the fit's ridge, and perhaps with another.
-    wear: Float[Array, ""]  # The variance of the error since the last solve, in usual changes.
+    rounding: Float[Array, ""]  # The variance of the error since the last solve, in usual changes.
 
     def reweighted(self, x: Array, residual: Array, change: Array) -> "Regression":
         metrics, directions = zip(
@@ -47,8 +47,8 @@ class Regression(NamedTuple):
         )
         # The determinant is divided by this. Far from 1, digits are lost.
         kept = jnp.abs(1 - change * dot(x, directions[0]))
-        wear = self.wear + 1 + jnp.maximum(kept**2, 1 / kept) / 16
-        return Regression(self.theta.plus(change * residual * directions[0]), metrics, wear)
+        rounding = self.rounding + 1 + jnp.maximum(kept**2, 1 / kept) / 16
+        return Regression(self.theta.plus(change * residual * directions[0]), metrics, rounding)
 
 
 class Signs(NamedTuple):
@@ -72,7 +72,7 @@ class Signs(NamedTuple):
         regression, curvature, settled = _settle(problem.loss, self.regression, working_set, sample)
         working_set = working_set._replace(curvature=curvature).admit(sample)
         theta = regression.theta.value
-        sound = settled & (regression.wear <= _MOST_WEAR) & jnp.isfinite(dot(theta, theta))
+        sound = settled & (regression.rounding <= _MOST_ROUNDING) & jnp.isfinite(dot(theta, theta))
         sound &= working_set.certifies(theta, problem.reg)
         value = Signs(regression, working_set), Verdict.start()
         one_in = max(8, (len(working_set.y) // len(theta)) ** 2 // 4)
@@ -127,9 +127,9 @@ def _afresh(value: tuple[Signs, Verdict], context: Any) -> tuple[Signs, Verdict]
     metrics = tuple(take(stacked, jnp.int32(i)) for i in range(len(ridges)))
     verdict = Verdict.of(solution, lambda: history.scarce(block))
     # Rank-one changes carry an error along, so a doubtful solve is soon repeated.
-    changes = jnp.where(solution.swamped, history.size(block) // 8, _MOST_WEAR)
-    wear = jnp.where(verdict.converged, _MOST_WEAR - changes, jnp.inf).astype(start.dtype)
-    around = Certificate(solution.theta, solution.hessian, metrics[0], wear)
+    changes = jnp.where(solution.swamped, history.size(block) // 8, _MOST_ROUNDING)
+    rounding = jnp.where(verdict.converged, _MOST_ROUNDING - changes, jnp.inf).astype(start.dtype)
+    around = Certificate(solution.theta, solution.hessian, metrics[0], rounding)
     working_set = working_set.rebuilt(problem.loss, history, block, around)
-    regression = Regression(Sum.of(solution.theta), metrics, wear)
+    regression = Regression(Sum.of(solution.theta), metrics, rounding)
     return Signs(regression, working_set), verdict

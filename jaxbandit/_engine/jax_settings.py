@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-_SETTINGS = (
+_FLAGS = (
     "enable_x64",
     "disable_jit",
     "debug_nans",
@@ -18,18 +18,18 @@ _SETTINGS = (
 )
 
 
-class Context(NamedTuple):
-    settings: tuple[tuple[str, Any], ...]
+class JaxSettings(NamedTuple):
+    flags: tuple[tuple[str, Any], ...]
     device: tuple[str, int] | None  # A platform, and a place among its local devices.
 
     @classmethod
-    def current(cls) -> "Context":
-        names = [name for name in _SETTINGS if hasattr(jax, name)]
+    def current(cls) -> "JaxSettings":
+        names = [name for name in _FLAGS if hasattr(jax, name)]
         here = cls(tuple((name, getattr(jax.config, f"jax_{name}")) for name in names), None)
         named = jax.config.jax_default_device  # type: ignore[attr-defined]
         return here if named is None else here.on(default_devices()[0])
 
-    def on(self, device: Any) -> "Context":
+    def on(self, device: Any) -> "JaxSettings":
         place = jax.local_devices(backend=device.platform).index(device)
         return self._replace(device=(device.platform, place))
 
@@ -42,7 +42,7 @@ class Context(NamedTuple):
             devices = jax.local_devices(backend=self.device[0])
             device = devices[self.device[1] % len(devices)]
         with contextlib.ExitStack() as stack:
-            for name, value in (*self.settings, ("default_device", device)):
+            for name, value in (*self.flags, ("default_device", device)):
                 stack.enter_context(getattr(jax, name)(value))
             yield device
 

@@ -46,7 +46,7 @@ class _Sums(NamedTuple):
         return total._replace(surprises=surprises, largest_surprise=jnp.maximum(*largest))
 
 
-class Noise(NamedTuple):
+class Residuals(NamedTuple):
     slopes: Gram  # G = Σ (∂ℒ)² x xᵀ, of each block.
     sizes: Any  # With per_arm, how many samples of each arm were measured. Otherwise None.
     level: Float[Array, ""]  # The mean prediction.
@@ -57,11 +57,11 @@ class Noise(NamedTuple):
     ridge: Float[Array, ""]  # As a number of samples.
 
     @classmethod
-    def start(cls, dtype: jnp.dtype) -> "Noise":
+    def start(cls, dtype: jnp.dtype) -> "Residuals":
         zero, one = jnp.zeros((), dtype), jnp.ones((), dtype)
         return cls(None, None, zero, one, zero, zero, one, one)
 
-    def centred_on(self, loss: Loss, y: Array, first: Array) -> "Noise":
+    def centred_on(self, loss: Loss, y: Array, first: Array) -> "Residuals":
         """Only if `y` is the first reward."""
         level = likelier(loss, y, self.level)
         curvature = _positive_or(loss.curvature(y, level), 1).astype(y.dtype)
@@ -80,14 +80,14 @@ class Noise(NamedTuple):
 
     def stepped(
         self, estimator: Lazy, sample: Sample, before: Estimate, after: Estimate
-    ) -> "Noise":
+    ) -> "Residuals":
         """Between refits, add the slope before the step times that after it, as Welford does."""
         sample = estimator._target(after.fit, sample)
         early, late = (sample.slope(estimator.loss, each.theta) for each in (before, after))
         slopes = plus_outer(take(self.slopes, sample.block), sample.x, jnp.abs(early * late))
         return self._replace(slopes=sample.stored(self.slopes, slopes))
 
-    def remeasured(self, estimator: Lazy, estimate: Estimate, ranges: Array) -> "Noise":
+    def remeasured(self, estimator: Lazy, estimate: Estimate, ranges: Array) -> "Residuals":
         loss, history = estimator.loss, estimator._seen(estimate.fit)
         samples = jnp.maximum(jnp.sum(history.members(None), dtype=ranges.dtype), 1)
         width = _width(history, ranges, samples)
@@ -125,7 +125,7 @@ class Noise(NamedTuple):
         slopes = blocks.slopes
         if isinstance(estimator, TwoStep):
             slopes = jax.tree.map(jnp.add, slopes, estimator.unseen_tail(estimate.fit))
-        return Noise(
+        return Residuals(
             slopes=slopes,
             sizes=None if self.sizes is None else blocks.size,
             level=self.level + sums.above_level / count,

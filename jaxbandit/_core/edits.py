@@ -1,8 +1,8 @@
 """Keeping a compiled program from outliving the code that it was compiled from.
 
 `jax.jit` knows a function by its identity, and so misses an edit to a global that it reads. Our
-own code reads none. Users' code is traced again at each call, and what that shows, its
-*edition*, is part of the key under which a program is kept.
+own code reads none. Users' code is traced again at each call, and a digest of that trace
+is part of the key under which a program is kept.
 """
 
 import functools
@@ -16,14 +16,14 @@ import jax
 
 from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
 
-UNVOUCHED = "unvouched-"
+UNTRACEABLE = "untraceable-"
 
 
 def is_ours(definition: Any) -> bool:
     return str(getattr(definition, "__module__", "")).partition(".")[0] == "jaxbandit"
 
 
-def has_users_code(tree: Any) -> bool:
+def may_be_edited(tree: Any) -> bool:
     return any(map(_is_users, jax.tree.leaves(tree, is_leaf=_is_users)))
 
 
@@ -43,7 +43,7 @@ def added_setting(module: Any, name: str) -> Any:
     return getattr(module, name)
 
 
-def edition_of(tree: Any) -> str | None:
+def digest_of_parts(tree: Any) -> str | None:
     """None if `tree` has users' code that only its owner knows how to call.
 
     A part with an `_exercise` method, such as a loss, can be traced alone, which is quick.
@@ -53,16 +53,18 @@ def edition_of(tree: Any) -> str | None:
         return hasattr(node, "_exercise") or _is_users(node)
 
     parts = [part for part in jax.tree.leaves(tree, is_leaf=stops) if stops(part)]
-    parts = list(filter(has_users_code, parts))
+    parts = list(filter(may_be_edited, parts))
     traceable = all(map(eqx.is_array_like, jax.tree.leaves(parts)))
     if not (traceable and all(hasattr(part, "_exercise") for part in parts)):
         return None
-    return edition([fingerprint(type(part)._exercise, part)[0] for part in parts])
+    return joint_digest([fingerprint(type(part)._exercise, part)[0] for part in parts])
 
 
-def edition(prints: list[Fingerprint]) -> str:
-    """Code that a trace cannot vouch for is a new edition every time."""
-    return checksum(prints) if all(each.digest for each in prints) else UNVOUCHED + uuid.uuid4().hex
+def joint_digest(prints: list[Fingerprint]) -> str:
+    """Code that a trace cannot vouch for gets a new digest every time."""
+    return (
+        checksum(prints) if all(each.digest for each in prints) else UNTRACEABLE + uuid.uuid4().hex
+    )
 
 
 @functools.cache
@@ -70,13 +72,13 @@ def fresh_jit(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit`, for a function whose first argument may hold users' code."""
 
     @jax.jit(static_argnums=0)
-    def compiled(edition: str, *args: Any) -> Any:
+    def compiled(code_digest: str, *args: Any) -> Any:
         return fn(*args)
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
-        edition = edition_of(args[0])
-        return fn(*args) if edition is None else compiled(edition, *args)
+        code_digest = digest_of_parts(args[0])
+        return fn(*args) if code_digest is None else compiled(code_digest, *args)
 
     return call
 

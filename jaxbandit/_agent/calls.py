@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core import faults
-from jaxbandit._core.editions import has_users_code, is_our_class
+from jaxbandit._core.edits import is_our_class, may_be_edited
 from jaxbandit._core.pytrees import blank, cast_floats, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine.game import LEAST_ONE_HOT_DIM, Lesson, start_policy, typed_choice
@@ -47,20 +47,20 @@ class Memory(NamedTuple):
     memos: Any  # Of each choice, by id.
 
 
-class Program(eqx.Module):
+class Calls(eqx.Module):
     policy: Policy
     key: Array
     sizes: Sizes = eqx.field(static=True)
-    edition: str = eqx.field(static=True)  # A user's code may have changed since the last agent.
+    code_digest: str = eqx.field(static=True)  # See `_core.edits`.
 
     @classmethod
-    def of(cls, policy: Any, seed: int, sizes: Sizes) -> "Program":
+    def of(cls, policy: Any, seed: int, sizes: Sizes) -> "Calls":
         linear = is_our_class(policy) and hasattr(policy, "per_arm") and not _is_neural(policy)
         if sizes.context and linear:
             policy = dataclasses.replace(policy, per_arm=True)
         key = jax.random.key((seed + 2**63) % 2**64 - 2**63, impl="threefry2x32")
-        edition = uuid.uuid4().hex if has_users_code(policy) else ""
-        return cls(cast_floats(policy), key, sizes, edition)
+        code_digest = uuid.uuid4().hex if may_be_edited(policy) else ""
+        return cls(cast_floats(policy), key, sizes, code_digest)
 
     def features(self, context: Array) -> Array:
         arms, per_arm = jnp.eye(self.sizes.arms), getattr(self.policy, "per_arm", False)

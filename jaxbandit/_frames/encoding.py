@@ -1,33 +1,15 @@
 """Turning the columns of a data frame into numbers."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from jaxbandit._core.pytrees import float_dtype
+from jaxbandit._frames.columns import is_numeric, numbers
 
 _MOST_LEVELS = 1000
-
-
-def names_in(frame: pd.DataFrame, names: Any) -> list[Any]:
-    """One name or several, as a list. A column's own name may be a tuple."""
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"the observations must be a pandas DataFrame, got {type(frame).__name__}")
-    if names is None:
-        return []
-    one = not pd.api.types.is_list_like(names) or (isinstance(names, tuple) and names in frame)
-    return [names] if one else list(names)
-
-
-def check_columns(frame: pd.DataFrame, names: list[Any]) -> None:
-    for name in names_in(frame, names):
-        if name not in frame:
-            raise ValueError(f"there is no column {name!r}; the columns are {list(frame)}")
-        if names.count(name) > 1 or list(frame).count(name) > 1:
-            raise ValueError(f"column {name!r} is named twice")
 
 
 def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
@@ -36,7 +18,7 @@ def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         raise ValueError(f"features must have rows and columns, got shape {frame.shape}")
     blocks, names = [], []
     for name, column in frame.items():
-        if _is_numeric(column):
+        if is_numeric(column):
             blocks.append(numbers(column)[:, None])
             names.append(name)
         else:
@@ -44,22 +26,6 @@ def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
             blocks.append(codes[:, None] == np.arange(len(levels)))
             names += [f"{name}={level}" for level in levels]
     return np.concatenate(blocks, axis=1, dtype=float), tuple(names)
-
-
-def numbers(column: pd.Series) -> np.ndarray:
-    if not _is_numeric(column):
-        raise ValueError(f"column {column.name!r} must hold numbers, not {column.dtype}")
-    values = column.to_numpy(float, na_value=np.nan)
-    refuse_missing(column, ~np.isfinite(values), "missing or infinite")
-    return values
-
-
-def refuse_missing(column: pd.Series, missing: Any, what: str = "missing") -> None:
-    if len(rows := column.index[missing]):
-        raise ValueError(
-            f"column {column.name!r} is {what} in {len(rows)} rows, first at index {rows[0]!r}; "
-            "drop those rows, or fill them in"
-        )
 
 
 def refuse_lost_digits(features: np.ndarray, names: tuple[Hashable, ...]) -> None:
@@ -71,10 +37,6 @@ def refuse_lost_digits(features: np.ndarray, names: tuple[Hashable, ...]) -> Non
             f"column {names[column]!r} is too far from 0 for float32 to tell its values apart. "
             "Subtract its least value, or turn on jax_enable_x64"
         )
-
-
-def _is_numeric(column: pd.Series) -> bool:
-    return types.is_numeric_dtype(column.infer_objects()) or types.infer_dtype(column) == "decimal"
 
 
 def factorised(column: pd.Series) -> tuple[np.ndarray, pd.Index]:

@@ -1,0 +1,1 @@
+"""The checks on a user's data frame, and how its columns become numbers."""

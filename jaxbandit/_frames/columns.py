@@ -1,0 +1,51 @@
+"""Finding and checking the columns that a user names."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+
+def names_in(frame: pd.DataFrame, names: Any) -> list[Any]:
+    """One name or several, as a list. A column's own name may be a tuple."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"the observations must be a pandas DataFrame, got {type(frame).__name__}")
+    if names is None:
+        return []
+    one = not pd.api.types.is_list_like(names) or (isinstance(names, tuple) and names in frame)
+    return [names] if one else list(names)
+
+
+def check_columns(frame: pd.DataFrame, names: list[Any]) -> None:
+    for name in names_in(frame, names):
+        if name not in frame:
+            raise ValueError(f"there is no column {name!r}; the columns are {list(frame)}")
+        if names.count(name) > 1 or list(frame).count(name) > 1:
+            raise ValueError(f"column {name!r} is named twice")
+
+
+def numbers(column: pd.Series) -> np.ndarray:
+    if not is_numeric(column):
+        raise ValueError(f"column {column.name!r} must hold numbers, not {column.dtype}")
+    values = column.to_numpy(float, na_value=np.nan)
+    refuse_missing(column, ~np.isfinite(values), "missing or infinite")
+    return values
+
+
+def refuse_missing(column: pd.Series, missing: Any, what: str = "missing") -> None:
+    if len(rows := column.index[missing]):
+        raise ValueError(
+            f"column {column.name!r} is {what} in {len(rows)} rows, first at index {rows[0]!r}; "
+            "drop those rows, or fill them in"
+        )
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return types.is_numeric_dtype(column.infer_objects()) or types.infer_dtype(column) == "decimal"
+
+
+def coded(frame: pd.DataFrame, names: list[Any]) -> tuple[np.ndarray, pd.Index]:
+    """Each row's code, and the sorted combinations of these columns that the codes stand for."""
+    groups = frame.groupby([frame[name] for name in names], sort=True, observed=True)
+    return groups.ngroup().to_numpy(), groups.size().index
