@@ -47,7 +47,7 @@ bench: .venv/.bench
 
 # In the active environment, since that is where a JAX for the GPU is.
 gpu-check:
-	timeout 240 $(PYTHON) -m pytest -v tests/test_gpu.py
+	timeout 240 $(PYTHON) -m pytest -v tests/engine/test_gpu.py
 	timeout 230 $(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +14,11 @@ from jax.flatten_util import ravel_pytree
 
 import jaxbandit as jb
 
+ROOT = Path(__file__).parents[1]
 EXPECTILE = jb.losses.Expectile(0.2)
 needs_data = pytest.mark.skipif(
     not os.environ.get("JAXBANDIT_DATA"), reason="set JAXBANDIT_DATA to a folder of the real files"
 )
-
-LINEAR_POLICIES = {
-    "linucb": jb.LinUCB(sigma=0.3),
-    "exact": jb.ConvexLinUCB(EXPECTILE, sigma=0.05, reg=0.1),
-    "lazy": jb.ConvexLinUCB(EXPECTILE, sigma=0.05, reg=0.1, refit_growth=1.1),
-    "ogd": jb.LinUCBOGD(EXPECTILE, sigma=0.05, reg=0.1),
-}
 
 
 def quick_only(cases, *quick):
@@ -74,11 +69,12 @@ def replay(policy, state, features, arms, rewards):
 
 
 def run_python(code, *args, **env):
+    """In a new process, which can import what this one can."""
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, args)],
         capture_output=True,
         text=True,
-        env=os.environ | env,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | env,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

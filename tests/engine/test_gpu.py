@@ -3,14 +3,15 @@
 import jax
 import numpy as np
 import pytest
-from test_contract import POLICIES, QUARTERS
-from test_one_hot import table
 
 import jaxbandit as jb
-from helpers import EXPECTILE, LINEAR_POLICIES
+from catalogue import LINEAR_POLICIES
+from helpers import EXPECTILE
 from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._study.jobs import JobMaker
 from jaxbandit._study.timeline import Timeline
+from released2 import ADDED as POLICIES
+from released2 import QUARTERS, table
 
 pytestmark = pytest.mark.slow
 HORIZON, RUNS = 400, 32

@@ -18,7 +18,7 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
-from helpers import EXPECTILE, quick_only
+from helpers import EXPECTILE, ROOT, quick_only
 from jaxbandit._agent.recipe import built, recipe_of
 from jaxbandit.losses import Mean
 from jaxbandit.risks import CVaR
@@ -249,7 +249,7 @@ def test_each_of_our_policies_is_stored_whole():
 @pytest.mark.slow
 def test_a_log_of_the_first_format_opens(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "log.db")) as database:
-        database.executescript((Path(__file__).parent / "format2" / "agent.sql").read_text())
+        database.executescript((ROOT / "tests" / "format2" / "agent.sql").read_text())
     agent = jb.Agent.open(tmp_path / "log.db")
     assert eqx.tree_equal(agent.policy, jb.LinUCB(reg=2))
     assert agent.arms == [("b", 2), 48]

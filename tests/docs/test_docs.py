@@ -1,15 +1,13 @@
 import re
 import shlex
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from helpers import needs_data
+from helpers import ROOT, needs_data
 from jaxbandit._cli import main
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[1]
 PAGES = sorted(
     page for folder in (".", "docs", "notebooks") for page in ROOT.glob(f"{folder}/*.md")
 )

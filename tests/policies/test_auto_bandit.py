@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -128,7 +126,7 @@ def taught_state():
 
 @pytest.mark.slow
 def test_a_state_stored_in_format_1_makes_the_choices_of_a_fresh_one():
-    policy, stored = jb.AutoBandit(LOSS), Path(__file__).parent / "format1" / "auto_bandit.eqx"
+    policy, stored = jb.AutoBandit(LOSS), released.FOLDER / "auto_bandit.eqx"
     restored = jb.load_state(stored, policy, jb.Spec(4, 3, 20))
 
     @jax.jit

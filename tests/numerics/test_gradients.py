@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import LINEAR_POLICIES, finite_differences, keys, quick_only
+from catalogue import LINEAR_POLICIES
+from helpers import finite_differences, keys, quick_only
 from jaxbandit.losses import Entropic, Expectile
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -3,8 +3,6 @@
 import functools
 import importlib
 import json
-import os
-import sys
 import tracemalloc
 import types
 from concurrent.futures import ProcessPoolExecutor
@@ -225,8 +223,7 @@ def with_a_partial(out, scale=2.0):
 @pytest.mark.slow
 def test_a_partial_resumes_in_a_new_process(tmp_path):
     code = "import sys, test_resume; test_resume.with_a_partial(sys.argv[1])"
-    path = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert [run_python(code, tmp_path, **path).strip() for _ in range(2)] == ["12", "0"]
+    assert [run_python(code, tmp_path).strip() for _ in range(2)] == ["12", "0"]
     with pytest.raises(ValueError, match="other code"):
         with_a_partial(tmp_path, scale=3.0)
 

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 import xarray as xr
 
 import jaxbandit as jb
+import released
 from helpers import CountingExecutor, count_compilations, run_python
 from jaxbandit._storage.folder import SweepFolder
 
@@ -243,7 +243,7 @@ def stored_sweep(out, **options):
 
 
 def test_what_format_1_stored_still_opens(tmp_path):
-    stored = Path(__file__).parent / "format1"
+    stored = released.FOLDER
     shutil.copytree(stored / "sweep", tmp_path / "sweep")
     with CountingExecutor(1) as executor:
         resumed = stored_sweep(tmp_path / "sweep", executor=executor)

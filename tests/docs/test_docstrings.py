@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxbandit as jb
-from helpers import needs_data
+from helpers import ROOT, needs_data
 
 # Users meet these as what a function returns, whose example shows them.
 RETURNED = {
@@ -64,7 +64,7 @@ def test_a_public_name_explains_each_argument_and_has_an_example(name):
 
 
 def test_the_sites_reference_has_every_public_name():
-    pages = (Path(__file__).parents[1] / "docs" / "reference").glob("*.rst")
+    pages = (ROOT / "docs" / "reference").glob("*.rst")
     entries = re.findall(r"auto\w+:: (?:jaxbandit\.)?(\w+)", "".join(map(Path.read_text, pages)))
     assert set(jb.__all__) - set(entries) == {"__version__", "Env", "Round"}  # Those are in `envs`.
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import EXPECTILE, LINEAR_POLICIES, keys, quick_only, run_python
+from catalogue import LINEAR_POLICIES
+from helpers import EXPECTILE, keys, quick_only, run_python
 from jaxbandit._engine import chunks, strategy
 from jaxbandit._engine.cpu import draws, kernel, threefry
 from jaxbandit._engine.cpu.draws import separate_draws

@@ -1,12 +1,13 @@
 import os
-from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from helpers import ROOT
+
 pytestmark = pytest.mark.slow
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 ON_REAL_DATA = "agriculture", "pricing"
 
 

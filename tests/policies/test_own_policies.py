@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -12,10 +11,10 @@ import optax
 import pytest
 
 import jaxbandit as jb
-from helpers import keys, quick_only
+from helpers import ROOT, keys, quick_only
 
 KEY, LOSS, ENV = jax.random.key(0), jb.losses.Expectile(0.1), jb.envs.Gaussian([0, 0.5, 0.2])
-PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
+PAGE = (ROOT / "docs" / "extending.md").read_text()
 (ENSEMBLE,) = (c for c in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "class Ensemble" in c)
 
 

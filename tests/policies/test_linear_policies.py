@@ -11,7 +11,8 @@ import pytest
 
 import jaxbandit as jb
 import reference
-from helpers import EXPECTILE, LINEAR_POLICIES, keys, quick_only, random_tape, replay, run_python
+from catalogue import LINEAR_POLICIES
+from helpers import EXPECTILE, keys, quick_only, random_tape, replay, run_python
 from jaxbandit.losses import Entropic, Expectile, Mean
 from jaxbandit.projections import Ball, Box
 
@@ -175,7 +176,8 @@ def test_a_policy_that_outlives_its_horizon_says_so():
 
 RESUME = """
 import sys, equinox as eqx, jax, numpy as np, jaxbandit as jb
-from helpers import LINEAR_POLICIES, random_tape, replay
+from catalogue import LINEAR_POLICIES
+from helpers import random_tape, replay
 features, rewards, _ = random_tape(0, horizon=200)
 for name, policy in LINEAR_POLICIES.items():
     like = policy.start(jb.Spec(4, 3, 200))
@@ -186,7 +188,7 @@ for name, policy in LINEAR_POLICIES.items():
 
 
 @pytest.mark.slow
-def test_a_state_restored_in_another_process_goes_on_unchanged(tmp_path, request):
+def test_a_state_restored_in_another_process_goes_on_unchanged(tmp_path):
     features, rewards, _ = random_tape(0, horizon=200)
     unbroken, arms = {}, np.zeros(100, int)
     for name, policy in LINEAR_POLICIES.items():
@@ -194,6 +196,6 @@ def test_a_state_restored_in_another_process_goes_on_unchanged(tmp_path, request
         state, _ = replay(policy, start, features[:100], arms, rewards[:100, 0])
         eqx.tree_serialise_leaves(tmp_path / f"{name}.eqx", state)
         unbroken[name] = replay(policy, state, features[100:], arms, rewards[100:, 0])[1]
-    run_python(RESUME, tmp_path, JAX_ENABLE_X64="1", PYTHONPATH=str(request.path.parent))
+    run_python(RESUME, tmp_path, JAX_ENABLE_X64="1")
     for name, scores in unbroken.items():
         np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), scores, rtol=1e-12)

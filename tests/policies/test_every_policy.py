@@ -128,12 +128,12 @@ def test_another_process_goes_on_from_a_saved_state(tmp_path):
         jb.save_state(tmp_path / name, POLICIES[name], state)
     code = """
 import sys
-from test_contract import *
+from test_every_policy import *
 for name in sys.argv[2:]:
     state = jb.load_state(f"{sys.argv[1]}/{name}", POLICIES[name], SPEC)
     print(choices(POLICIES[name], state, EVERY_ARM).arm.tolist())
 """
-    printed = run_python(code, tmp_path, *names, JAX_ENABLE_X64="1", PYTHONPATH=str(FOLDER.parent))
+    printed = run_python(code, tmp_path, *names, JAX_ENABLE_X64="1")
     expected = [choices(POLICIES[name], states[name], EVERY_ARM).arm.tolist() for name in names]
     assert printed.splitlines() == list(map(str, expected))
 

@@ -12,7 +12,8 @@ import pytest
 import tqdm
 
 import jaxbandit as jb
-from helpers import EXPECTILE, LINEAR_POLICIES, count_compilations, keys, run_python
+from catalogue import LINEAR_POLICIES
+from helpers import EXPECTILE, count_compilations, keys, run_python
 
 ENV = jb.envs.linear_expectile()
 LINUCB = LINEAR_POLICIES["linucb"]
