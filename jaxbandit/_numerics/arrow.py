@@ -16,7 +16,9 @@ from jaxbandit._numerics.summation import Sum
 
 
 class Arrow(NamedTuple):
-    main: Float[Array, " d"]
+    """A symmetric matrix that is 0 outside its diagonal, its last row and its last column."""
+
+    main: Float[Array, " d"]  # The diagonal.
     border: Float[Array, " d"]  # The last row, with a 0 in the corner.
 
     def diagonal(self) -> Float[Array, " d"]:
@@ -24,11 +26,14 @@ class Arrow(NamedTuple):
 
 
 class ArrowMetric(NamedTuple):
-    """A `Metric` held as A = L D Lᵀ, where L is the identity but for its last row."""
+    """The `Metric` of an arrow matrix A. Its methods mean what those of `Metric` do.
 
-    pivots: Sum  # D
-    lower: Float[Array, "*blocks d"]  # That row, with a 0 in the corner.
-    gain: Sum
+    It is held as A = L D Lᵀ, where L is the identity but for its last row. So W = D^(−1/2) L⁻¹.
+    """
+
+    pivots: Sum  # The diagonal of D.
+    lower: Float[Array, "*blocks d"]  # The last row of L, with a 0 in the corner.
+    gain: Sum  # log det A − d log λ
 
     @classmethod
     def empty(cls, dim: int, ridge: Real, dtype: jnp.dtype) -> "ArrowMetric":
@@ -39,7 +44,8 @@ class ArrowMetric(NamedTuple):
     def of(cls, gram: Arrow, ridge: Real) -> "ArrowMetric":
         diagonal = gram.main + ridge
         lower = gram.border / diagonal
-        # No true pivot is below the ridge, and one below the rounding error is noise.
+        # In exact arithmetic no pivot is below the ridge, and a smaller one than the rounding error
+        # of the subtraction would be noise.
         floor = jnp.maximum(ridge, jnp.finfo(lower.dtype).eps * diagonal[-1])
         corner = jnp.maximum(diagonal[-1] - dot(lower, gram.border), floor)
         pivots = jnp.where(is_last(lower), corner, diagonal)
@@ -56,6 +62,7 @@ class ArrowMetric(NamedTuple):
     def plus(
         self, x: Float[Array, " d"], weight: Real, compensated: bool = True
     ) -> tuple["ArrowMetric", Float[Array, " d"]]:
+        # L⁻¹x is x itself in all entries but the last, which becomes `left`.
         head, left = jnp.where(is_last(x), 0, x), x[-1] - dot(self.lower, x)
         in_head = weight * dot(head, head / self.pivots.value)
         growth = in_head + weight * left**2 / self.pivots.value[-1]
@@ -101,7 +108,7 @@ class ArrowMetric(NamedTuple):
 
 AnyMetric = Metric | ArrowMetric
 Gram: TypeAlias = Any
-"""A d × d array or an `Arrow`, as the columns that it was made of decide."""
+"""A matrix Σ w x xᵀ: a d × d array for dense features, or an `Arrow` for one-hot ones."""
 
 
 def factorise(gram: Gram, ridge: Real) -> AnyMetric:
@@ -109,6 +116,7 @@ def factorise(gram: Gram, ridge: Real) -> AnyMetric:
 
 
 def times(gram: Gram, v: Float[Array, " d"]) -> Float[Array, " d"]:
+    """The product of the matrix and a vector."""
     if not isinstance(gram, Arrow):
         return dot(gram, v)
     return gram.main * v + jnp.where(is_last(v), dot(gram.border, v), gram.border * v[-1])

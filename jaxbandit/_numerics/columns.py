@@ -1,6 +1,7 @@
 """The features of n samples, as the columns of a d × n matrix, so that sums over them vectorise.
 
-Every leaf has the samples in its last axis.
+There are two layouts with the same methods, which `DenseColumns` documents. In both, every leaf has
+the samples in its last axis.
 """
 
 from typing import Any, Self
@@ -38,25 +39,34 @@ class DenseColumns(eqx.Module):
         return type(self)(update(self.array, x, index, 1, allow_negative_indices=False))
 
     def picked(self, indices: Int[Array, " m"]) -> Self:
-        # One gather would have XLA transpose the matrix, and transpose it back in every round.
+        """The columns at these indices."""
+        # Row by row, because a single gather makes XLA transpose the matrix, and transpose it back,
+        # in every round.
         return type(self)(lax.map(lambda row: pick(row, indices), self.array))
 
     def magnitudes(self) -> Self:
+        """The absolute value of every entry."""
         return type(self)(jnp.abs(self.array))
 
     def predictions(self, theta: Float[Array, " d"]) -> Float[Array, " n"]:
+        """⟨θ, xₛ⟩ for each sample."""
         return matmul(theta, self.array)
 
     def sum(self, weights: Float[Array, " n"]) -> Float[Array, " d"]:
+        """Σ wₛ xₛ."""
         return matmul(self.array, weights)
 
     def gram(self, weights: Float[Array, " n"]) -> Float[Array, "d d"]:
+        """Σ wₛ xₛ xₛᵀ."""
         return gram(self.array, weights)
 
     def no_gram(self) -> Float[Array, "d d"]:
+        """The Gram matrix of no samples: zeros, in the form that `gram` returns."""
         return jnp.zeros((len(self.array),) * 2, self.array.dtype)
 
     def squared_widths(self, metric: Any) -> Float[Array, " n"]:
+        """xₛᵀA⁻¹xₛ for each sample, where `metric` holds A."""
+
         def add_row(total: Array, row: Array) -> tuple[Array, None]:
             return total + self.predictions(row) ** 2, None
 
@@ -113,11 +123,15 @@ class OneHotColumns(eqx.Module):
         return self.value**2 / pick(pivots, self.cell) + left**2 / pivots[-1]
 
     def _spread(self, cell: Array, value: Array, last: Array) -> Float[Array, " d"]:
+        """One sample as a full vector."""
         rows = jnp.arange(self.dim)
         return jnp.where(is_last(rows), last, jnp.where(rows == cell, value, 0))
 
     def _by_cell(self, terms: Float[Array, " n"]) -> Float[Array, " d"]:
-        # No scatter: one kernel cannot hold it, and on a GPU its order of summation varies.
+        """The sum of the terms in each cell."""
+
+        # A scatter-add would be shorter. But it cannot be compiled into one CPU kernel with the
+        # rest of the round, and on a GPU its order of summation varies from run to run.
         def add(totals: Array, sample: tuple[Array, Array]) -> tuple[Array, None]:
             return put(totals, sample[0], take(totals, sample[0]) + sample[1]), None
 

@@ -1,8 +1,9 @@
 """Gamma draws by the rejection method of Marsaglia and Tsang (2000), for all entries at once.
 
-JAX's sampler loops over the entries. Here the first attempt's numbers depend on the key alone, so
-a CPU draws them for many rounds together. A bound with no logarithm accepts nine in ten of them or
-more, and only the others are looked at again.
+JAX's own sampler loops over the entries, which is slow. Here the first attempt's random numbers
+depend on the key alone, so a CPU can draw them for many rounds together. A cheap test, with no
+logarithm, accepts nine in ten of those attempts or more. Only the others, the doubtful ones, get
+the full test, and further attempts if they fail it.
 """
 
 import math
@@ -16,9 +17,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxbandit._core.pytrees import put, take
 from jaxbandit._numerics.padding import drawn_padded
 
-_LANES = 8  # Only whole vector registers are fast.
-_PADDING = 1e9  # A shape whose draws are hardly ever rejected.
-_FEW = 64  # Among so few entries, it is cheaper to settle the doubtful ones one by one.
+# Shapes are padded to a multiple of this many float32 numbers, which fill a vector register. Work
+# on part of a register is slower than on a whole one.
+_LANES = 8
+# The shape of the padding. At so large a shape an attempt is hardly ever rejected, so the padding
+# causes no retries.
+_PADDING = 1e9
+# Up to this many entries, the doubtful ones are retried one by one. With more it is cheaper to
+# retry the whole vector. Another value would change the draws.
+_FEW = 64
 
 
 def gamma(key: PRNGKeyArray, shapes: Float[Array, " n"]) -> Float[Array, " n"]:
@@ -44,7 +51,10 @@ def gamma(key: PRNGKeyArray, shapes: Float[Array, " n"]) -> Float[Array, " n"]:
 
 
 def log_gamma(key: PRNGKeyArray, shapes: Float[Array, " n"]) -> Float[Array, " n"]:
-    """The logarithm of such a draw, for any positive shapes. The draw itself may underflow."""
+    """The logarithm of a gamma draw, for any positive shapes, where the draw may underflow.
+
+    It uses that Gamma(a) has the law of Gamma(a + 1) × U^(1/a), for a uniform U.
+    """
     boosted = jnp.log(gamma(jax.random.fold_in(key, 0), shapes + 1))
     return boosted - exponential(jax.random.fold_in(key, 1), len(shapes)) / shapes
 
@@ -55,7 +65,7 @@ def exponential(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
 
 
 class _Attempt(NamedTuple):
-    """It proposes d (1 + y)³, with y = normal / √(9d). A draw that is not accepted is 0."""
+    """One attempt, which proposes d (1 + y)³ with y = normal / √(9d). 0 means not accepted."""
 
     scale: Array  # d = shape − 1/3
     normal: Array
@@ -68,12 +78,15 @@ class _Attempt(NamedTuple):
         return cls(scale, normal, jax.random.uniform(keys[1], scale.shape, jnp.float32))
 
     def if_accepted(self) -> Array:
+        """The proposal if it passes the exact test, and otherwise 0."""
         y = jnp.maximum(self.normal * lax.rsqrt(9 * self.scale), -1)
-        # Their x²/2 + d − dv + d log v, with v = (1 + y)³, less the terms that cancel.
+        # Marsaglia and Tsang's x²/2 + d − dv + d log v, with v = (1 + y)³, written without the
+        # terms that cancel.
         log_chance = 3 * self.scale * (jnp.log1p(y) - y * (1 - y * (1 / 2 - y / 3)))
         return jnp.where(log_chance < jnp.log1p(-self.uniform), 0, self.scale * (1 + y) ** 3)
 
     def if_surely_accepted(self) -> Array:
+        """The proposal if a cheap bound shows that it passes the exact test, and otherwise 0."""
         y = self.normal * lax.rsqrt(9 * self.scale)
         # By Taylor's remainder, the chance of a rejection is at most 3d y⁴ / (4 min(1, 1 + y)).
         sure = self.uniform * jnp.minimum(1, 1 + y) > 0.75 * self.scale * y**4

@@ -11,6 +11,9 @@ from jaxbandit._core.pytrees import Real, select
 from jaxbandit._numerics.newton import newton
 from jaxbandit._numerics.objective import Expansion, Objective, Solution
 
+# L-BFGS stops after this many iterations, or after `_PATIENCE` in a row that lower neither the
+# value nor the gradient. Newton's method then goes on from its best point, so these two decide the
+# time that a solve takes, and not its accuracy.
 _MAX_ITERATIONS = 1000
 _PATIENCE = 10
 
@@ -29,7 +32,7 @@ def lbfgs(objective: Objective, reg: Real, start: Array, guess: Expansion | None
     del guess
     optimizer = optax.lbfgs()
 
-    # The line search differentiates the value, whose gradient the expansion already holds.
+    # The line search differentiates the value. Give it the gradient that the expansion holds.
     @jax.custom_vjp
     def value(theta: Array) -> Array:
         return objective(theta).value

@@ -12,27 +12,29 @@ from jaxtyping import Array, Float
 from jaxbandit._core.pytrees import Real
 from jaxbandit._numerics.summation import Sum
 
+# Up to this dimension, a CPU multiplies fastest by entrywise products and sums, which XLA fuses
+# with their neighbours. Above it, matrix-vector products are faster.
 _SMALL_DIM = 24
-"""Up to here a CPU is fastest on plain sums, and from here on matrix-vector products."""
+# Above this dimension, LAPACK and matrix-matrix products are used. They keep XLA from compiling the
+# loop over rounds into one kernel, which on smaller matrices loses more time than they gain.
 _LIBRARY_DIM = 128
-"""From here LAPACK and matrix products gain more than is lost by leaving one kernel."""
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """With all digits, where a GPU by default keeps three of a float32."""
-    # A CPU always keeps them all. Asked to, it is ten times as slow on JAX 0.12.
+    """A matrix product at full precision. By default, a GPU keeps only three digits of float32."""
+    # A CPU always has full precision, and on JAX 0.12 asking for it makes it ten times as slow.
     return jnp.matmul(a, b, precision="default" if jax.default_backend() == "cpu" else "highest")
 
 
 def dot(a: Float[Array, "*rows d"], b: Float[Array, "..."]) -> Float[Array, "*rows"]:
-    """Along the last axis. `b` is one vector, or has a row for each of `a`."""
+    """Inner products along the last axis. `b` is one vector, or has a row for each row of `a`."""
     if b.ndim > 1 or len(b) <= _SMALL_DIM:
         return jnp.sum(a * jnp.broadcast_to(b, a.shape), axis=-1)
     return matmul(a, b)
 
 
 def row_products(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[Array, "m n"]:
-    """a bᵀ, in the form that is fastest within one kernel."""
+    """a bᵀ, computed so that on a CPU the loop over rounds can stay one compiled kernel."""
     if b.shape[1] <= _SMALL_DIM:
         return jnp.sum(b[None] * a[:, None], axis=-1)
     return lax.platform_dependent(
@@ -93,7 +95,11 @@ class Metric(NamedTuple):
     def plus(
         self, x: Float[Array, " d"], weight: Real, compensated: bool = True
     ) -> tuple["Metric", Float[Array, " d"]]:
-        """Add w x xᵀ to A in O(d²), by Potter's square-root update. Also return the new A⁻¹x."""
+        """Add w x xᵀ to A in O(d²), by Potter's square-root update. Also return the new A⁻¹x.
+
+        Without `compensated`, W is updated by a plain sum, which is faster but lets rounding add
+        up.
+        """
         white = dot(self.root.value, x)
         solved, growth = self.colour(white), weight * dot(white, white)
         shrink = weight / (1 + growth + jnp.sqrt(1 + growth))
@@ -106,11 +112,11 @@ class Metric(NamedTuple):
         return dot(self.root.value, v)
 
     def whitened_bound(self, bounds: Float[Array, " d"]) -> Float[Array, " d"]:
-        """The most that each entry of W v can be, given that of v."""
+        """A bound on the size of each entry of W v, given `bounds` on those of v."""
         return dot(jnp.abs(self.root.value), bounds)
 
     def colour(self, z: Float[Array, "*blocks d"]) -> Float[Array, "*blocks d"]:
-        """Wᵀz, which has the covariance A⁻¹ if z is standard."""
+        """Wᵀz, which turns standard normal noise z into noise with the covariance A⁻¹."""
         if z.shape[-1] <= _SMALL_DIM or z.ndim == 2:
             return jnp.sum(self.root.value * z[..., None], axis=-2)
         return matmul(z, self.root.value)
@@ -135,7 +141,7 @@ class Metric(NamedTuple):
         return safe_sqrt(dot(white**2, jnp.ones_like(white[0])))
 
     def whitened_variances(self, variances: Float[Array, " d"]) -> Float[Array, " d"]:
-        """Of the entries of W v, if those of v are independent."""
+        """The variance of each entry of W v, if v has independent entries with these variances."""
         return dot(self.root.value**2, variances)
 
     def information_gain(self) -> Float[Array, ""]:
@@ -159,7 +165,8 @@ def _inverse_root(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d
     dim = len(matrix)
     padding = -2 * dim % 8  # Rows that fill whole vector registers are faster.
     table = jnp.concatenate([matrix, jnp.eye(dim, dim + padding, dtype=matrix.dtype)], axis=1)
-    # No true pivot is below the ridge, and one below the rounding error is noise.
+    # In exact arithmetic no pivot is below the ridge, and a smaller one than the rounding error of
+    # the elimination would be noise.
     floors = jnp.maximum(ridge, jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix))
 
     def add_row(j: Array | int, done: Array) -> Array:
@@ -171,7 +178,7 @@ def _inverse_root(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d
         return lax.fori_loop(0, dim, add_row, jnp.zeros_like(table))[:, dim : 2 * dim]
 
     def unrolled() -> Array:
-        # Each operation of a loop is a launch on an accelerator, where these few can be fused.
+        # On an accelerator each step of a loop launches kernels, whereas unrolled steps fuse.
         rest, rows = table[:, : 2 * dim], []
         for j in range(dim):
             rows.append(rest[0] * lax.rsqrt(jnp.maximum(rest[0, j], floors[j])))
@@ -184,7 +191,9 @@ def _inverse_root(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d
 
 
 def _cholesky(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    """The inverse of the Cholesky factor, by the platform's own routines."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    # Collinear features leave pivots that are rounding noise, which must not turn negative.
+    # Collinear features leave pivots that are only rounding noise. Raising the diagonal by a few
+    # units in the last place keeps them from turning negative.
     matrix += 4 * jnp.finfo(matrix.dtype).eps * identity * matrix
     return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)

@@ -16,22 +16,31 @@ from jaxbandit._numerics.objective import (
     stalled_error,
 )
 
-# Far up the entropic loss, a step takes only 1 off the exponent.
+# The most steps of a solve. Most need a few. But far up the entropic loss, a step takes only 1 off
+# the exponent, which in float64 can start at about 710. Far fewer would fail such solves.
 _MAX_ITERATIONS = 750
+# Armijo's constant: a step must lower the value by this share of what its slope promised. It must
+# be under 1/2, or even the exact step on a quadratic would be refused.
 _SUFFICIENT_DECREASE = 0.01
+# After this many steps in a row that do not halve the gradient, rounding is taken to have stopped
+# all progress, and a result with half the digits is accepted. With far fewer, a solve that is only
+# backtracking could stop early. More would waste steps.
 _PATIENCE = 6
-HOPELESS = 1000  # Times the ridge: a rounding error that no redundant column excuses.
+# A solve counts as failed if `swamping_of` exceeds this: a pivot of the Hessian is then mere
+# rounding error, and that error is over 1,000 times the ridge. Less is tolerated, since redundant
+# columns give such pivots too, and do no harm.
+HOPELESS = 1000
 
 
 class _Search(NamedTuple):
     theta: Array
     at_theta: Expansion
-    guessed: Array  # Whether `at_theta` is only a guess,
-    unknown: Array  # or not even that.
-    error: Array
-    damping: Array
+    guessed: Array  # Whether `at_theta` is only the caller's guess.
+    unknown: Array  # Whether `at_theta` has yet to be computed, as it is by a step of length 0.
+    error: Array  # The gradient in units of its tolerance, so that 1 or less is converged.
+    damping: Array  # The share of the Newton step to try next.
     idle: Array  # Iterations since the gradient last halved.
-    swamping: Array
+    swamping: Array  # `swamping_of` the last Hessian that was factorised.
     iterations: Array
 
     def converged(self) -> Array:
@@ -42,11 +51,12 @@ class _Search(NamedTuple):
 def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | None) -> Solution:
     """Minimise `objective`, whose Hessian leaves out its ridge `reg`.
 
-    A step that is refused is halved, and counts as one. A `guess` of the expansion at `start`
-    saves computing it, if the step that it gives is accepted.
+    A step that is refused counts as an iteration, and is tried again at half the length. `guess`
+    estimates the expansion at `start`. If the step from it is accepted, that saves one pass over
+    the data. Otherwise the true expansion is computed.
     """
-    # The objective is most of the program. So that it is traced and compiled once, expanding it
-    # at the start is itself a step, of length 0.
+    # The objective is most of the compiled program, so it is called in one place only, inside the
+    # loop. Its expansion at `start` is therefore found by a first step of length 0.
     expand = jax.jit(lambda theta: objective(theta))
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(expand, start))
     no_metric = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise, nothing.hessian, reg))
@@ -58,9 +68,10 @@ def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | Non
         step = jnp.where(first, 0, -search.damping * metric.solve(here.gradient))
         theta = search.theta + step
         there = expand(theta)
+        # The first step has no metric to whiten by, so it takes a bound on both of the errors.
         error = jnp.where(
             first,
-            largest_ratio(there.gradient, there.sum_tolerance),  # It bounds both of the others.
+            largest_ratio(there.gradient, there.sum_tolerance),
             jnp.maximum(there.error(), there.whitened_error(theta, reg, metric)),
         )
 
@@ -68,12 +79,14 @@ def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | Non
         # still downhill proves one.
         promised = _SUFFICIENT_DECREASE * jnp.sum(here.gradient * step)
         decreased = (there.value <= here.value + promised) | (jnp.sum(there.gradient * step) <= 0)
-        # A tolerance grows with θ, so a wild step that rounding has made could pass either test.
+        # The tolerance grows with θ, so a huge step that rounding has caused could look converged,
+        # or downhill. It is refused if it raises the value by more than rounding can explain.
         leeway = jnp.abs(here.value) + jnp.sum(here.tolerance * jnp.abs(search.theta))
-        wild = there.value - here.value > leeway
-        accepted = first | (~wild & ((error <= 1) | (decreased & jnp.isfinite(error))))
+        blew_up = there.value - here.value > leeway
+        accepted = first | (~blew_up & ((error <= 1) | (decreased & jnp.isfinite(error))))
 
-        # On the old scale, because far up an exponential the tolerance falls with the gradient.
+        # Both gradients are measured by the old tolerance. Far up an exponential, the tolerance
+        # falls as fast as the gradient, and would hide the progress.
         halved = largest_ratio(there.gradient, here.tolerance) <= here.error() / 2
         idle = jnp.where(first | search.guessed | (accepted & halved), 0, search.idle + 1)
         before = search.theta, here, search.error
@@ -84,8 +97,8 @@ def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | Non
         return _Search(theta, there, no, unknown, error, damping, idle, swamping, steps)
 
     def unfinished(search: _Search) -> Array:
-        hopeful = jnp.isfinite(search.at_theta.value) & (search.damping > 0)
-        going_on = ~search.converged() & hopeful & (search.iterations < _MAX_ITERATIONS)
+        can_go_on = jnp.isfinite(search.at_theta.value) & (search.damping > 0)
+        going_on = ~search.converged() & can_go_on & (search.iterations < _MAX_ITERATIONS)
         return search.guessed | search.unknown | going_on
 
     one, zero = jnp.ones_like(nothing.value), jnp.int32(0)
@@ -98,6 +111,10 @@ def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | Non
 
 
 def swamping_of(hessian: Gram, metric: AnyMetric, reg: Real) -> Array:
-    """In ridges, the largest rounding error of a pivot that is little more than that, or 0."""
+    """How badly rounding has swamped the Hessian, as a multiple of the ridge.
+
+    A pivot is swamped if it is under three times its own rounding error. This is the largest such
+    error, or 0 if no pivot is swamped.
+    """
     rounding = jnp.finfo(hessian.diagonal().dtype).eps * hessian.diagonal()
     return jnp.max(jnp.where(3 * metric.whitened_variances(rounding) > 1, rounding / reg, 0))

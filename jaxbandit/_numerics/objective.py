@@ -15,14 +15,13 @@ from jaxbandit.losses import Loss
 
 
 class Expansion(NamedTuple):
-    """A sum of losses at one θ. The expansions of disjoint samples add up."""
+    """A sum of losses at one θ, with its gradient and Hessian. Those of disjoint samples add up."""
 
     value: Float[Array, ""]
     gradient: Float[Array, " d"]
     hessian: Gram
-    # How much of the gradient may be rounding: in all, and from summing the slopes alone.
-    tolerance: Float[Array, " d"]
-    sum_tolerance: Float[Array, " d"]
+    tolerance: Float[Array, " d"]  # How much of each entry of the gradient rounding can explain.
+    sum_tolerance: Float[Array, " d"]  # The part of that which is not from the last digits of θ.
 
     @classmethod
     def zero(cls, theta: Float[Array, " d"], like: Columns) -> "Expansion":
@@ -33,7 +32,7 @@ class Expansion(NamedTuple):
         return jax.tree.map(jnp.add, self, other)
 
     def penalised(self, theta: Array, reg: Real, prior: Array | None) -> "Expansion":
-        """Add the ridge, except to the Hessian, which the bonuses use with ridges of their own."""
+        """Add the ridge's penalty, but not to the Hessian, to which each bonus adds its own."""
         offset = theta if prior is None else theta - prior
         in_sum = sum_rounding(reg * offset)
         return self._replace(
@@ -48,10 +47,10 @@ class Expansion(NamedTuple):
         return largest_ratio(self.gradient, self.tolerance)
 
     def whitened_error(self, theta: Array, reg: Real, metric: AnyMetric) -> Float[Array, ""]:
-        """The same, along the axes of a nearby Hessian.
+        """`error`, but measured along the axes of a nearby Hessian, which `metric` holds.
 
-        Where columns are almost collinear, as 1 and the year are, a gradient that is small entry
-        by entry can still be far from the minimum. Rounding θ cannot account for such a one.
+        Where columns are almost collinear, as 1 and the year are, a gradient can be small entry by
+        entry while θ is still far from the minimum. Along these axes, such a gradient is large.
         """
         from_theta = jnp.sum(theta_rounding(theta) * jnp.sqrt(self.hessian.diagonal() + reg))
         from_sum = metric.whitened_bound(self.sum_tolerance)
@@ -85,6 +84,7 @@ def expand(
     weights: Float[Array, " n"],
     used: Bool[Array, " n"] | None = None,
 ) -> Expansion:
+    """The expansion of the weighted losses at θ. By default, `used` is where a weight is not 0."""
     used = weights != 0 if used is None else used
     # An unused sample must not overflow, even in a branch: 0 × inf is NaN in a gradient.
     y, xi = jnp.where(used, y, 1), jnp.where(used, x.predictions(theta), 1)
@@ -99,26 +99,34 @@ def expand(
 
 
 def usable(loss: Loss, y: Array, xi: Array, weights: Array) -> Bool[Array, " n"]:
-    """A sample of weight 0 still has a derivative in its weight. Drop it only if it overflows."""
+    """Which samples to use when weights may be differentiated.
+
+    A sample of weight 0 still has a derivative in its weight, so it is kept unless it overflows.
+    """
     loss, y, xi = lax.stop_gradient((loss, y, xi))
     return (weights != 0) | jnp.isfinite(loss.slope(y, xi) ** 2 + loss.curvature(y, xi))
 
 
 def sum_rounding(terms: Array) -> Array:
-    """Being relative to the terms of the gradient, this holds for any units and sample count."""
+    """The error to allow in a sum, for each of its terms: the last quarter of the term's digits.
+
+    It is relative to the terms, so it does not depend on their units or their number. An allowance
+    of only eps could never be met by a long sum, and a larger one would stop the solver early.
+    """
     return float(jnp.finfo(terms.dtype).eps) ** 0.75 * jnp.abs(terms)
 
 
 def theta_rounding(sensitivity: Array) -> Array:
-    """What the last digits of θ can do to a value that has this sensitivity to them."""
+    """How far four units in θ's last place move a value, given its derivative in θ times θ."""
     return 4 * float(jnp.finfo(sensitivity.dtype).eps) * jnp.abs(sensitivity)
 
 
 def largest_ratio(values: Array, tolerances: Array) -> Float[Array, ""]:
+    """The largest |value| / tolerance, or infinity if any of them is not finite."""
     ratios = jnp.abs(values) / jnp.maximum(tolerances, jnp.finfo(values.dtype).tiny)
     return jnp.max(jnp.where(jnp.isfinite(tolerances + ratios), ratios, jnp.inf))
 
 
 def stalled_error(dtype: jnp.dtype) -> float:
-    """The error that is still accepted when no progress is possible: half the digits."""
+    """The error that is accepted once progress stops: half the digits, in place of 3/4."""
     return float(jnp.finfo(dtype).eps) ** -0.25

@@ -1,4 +1,7 @@
-"""Work in whole vector registers: on a CPU, 8 draws or logarithms cost a fifth of what 6 do."""
+"""Padding short vectors to fill whole vector registers.
+
+On a CPU, 8 draws or logarithms cost a fifth of what 6 do.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,7 +11,7 @@ from jax import Array, lax
 
 
 def drawn_padded(sampler: Callable[..., Array], key: Array, shape: tuple[int, ...]) -> Array:
-    """In float32 under any mode, so that x64 does not change the draw."""
+    """Draw an array of this shape. It is always float32, so that x64 does not change the draw."""
     count = math.prod(shape)
     return sampler(key, (_padded(count),), jnp.float32)[:count].reshape(shape)
 

@@ -22,11 +22,17 @@ class Sum(NamedTuple):
         return Sum(value, (value - self.value) - term)
 
     def faded(self, discount: Any, term: Array) -> "Sum":
-        """discount × value + term. Near 1, a product would round the discount itself."""
+        """discount × value + term.
+
+        It subtracts the share that fades, so that the rounding of this step is compensated too.
+        """
         return self.plus(term - (1 - jnp.asarray(discount, term.dtype)) * self.value)
 
     def plus_plainly(self, term: Array) -> "Sum":
-        """Several times faster on a large array, for a caller that bounds the error itself."""
+        """Add without compensation, for a caller that bounds the error itself.
+
+        On a large array, this is several times faster than `plus`.
+        """
         return Sum(self.value + term, self.excess)
 
 
@@ -34,7 +40,7 @@ def discounted_count(discount: Any, count: Array) -> Array:
     """1 + g + … + gⁿ⁻¹, for the discount g and a floating count n."""
     loss = 1 - jnp.asarray(discount, count.dtype)
     safe = jnp.where(loss > 0, jnp.minimum(loss, 1 - jnp.finfo(count.dtype).epsneg), 0.5)
-    # At 1, the limit with its derivative.
+    # At g = 1 the formula is 0/0. This expansion has the right value and derivative there.
     limit = count * (1 - loss * (count - 1) / 2)
     whole = jnp.where(loss > 0, -jnp.expm1(count * jnp.log1p(-safe)) / safe, limit)
     return jnp.maximum(whole, jnp.minimum(count, 1))

@@ -18,17 +18,24 @@ from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.erm import with_derivatives_of
 from jaxbandit._numerics.gamma import exponential, gamma
 
+# Entries are moved and drawn in tiles of this many, so that shapes are fixed and yet the work
+# follows the part in use. Larger tiles waste work on few entries, and smaller ones make more turns
+# of a loop. Each tile has its own key, so another value would change the draws.
 _TILE = 64
+# An arm's entries are read through the smallest window that holds them: of 16, 64, 256, … places.
+# Each size is compiled, so slower growth would compile more, and faster growth would waste more of
+# a window.
 _LEAST_WINDOW = 16
-_WINDOW_GROWTH = 4  # Each size of window is compiled, and half of a window is wasted on average.
+_WINDOW_GROWTH = 4
 
 
 class Tallies(NamedTuple):
-    # Arm after arm. The second half is spare, so that a window fits wherever an arm starts.
+    # The entries of arm 0, then those of arm 1, and so on. The second half of each buffer is spare,
+    # so that a window fits wherever an arm starts.
     values: Float[Array, " capacity"]
     counts: Int[Array, " capacity"]
-    starts: Int[Array, " K+1"]
-    full: Bool[Array, ""]
+    starts: Int[Array, " K+1"]  # Where each arm's entries start. The last is the number in use.
+    full: Bool[Array, ""]  # Whether a reward was ever dropped for lack of room.
 
     @classmethod
     def start(cls, spec: Spec) -> "Tallies":
@@ -37,6 +44,7 @@ class Tallies(NamedTuple):
         return cls(*buffers, jnp.zeros(spec.arms + 1, jnp.int32), jnp.array(False))
 
     def add(self, arm: Array, value: Array, wanted: Array) -> "Tallies":
+        """Count one more `value` for this arm, if `wanted`. A new value is inserted in order."""
         place, end, used = self._place(arm, value), take(self.starts, arm + 1), self.starts[-1]
         new = (place == end) | (take(self.values, place) != value)
         full = wanted & new & (used == len(self.values) // 2 - 1)
@@ -44,8 +52,8 @@ class Tallies(NamedTuple):
         new &= wanted
         place, new, (old, count) = computed_once((place, new, take(self[:2], place)), arm)
         gap = place, jnp.where(new, used, -1)
-        values, counts = _opened(lax.stop_gradient(self[:2]), *gap)
-        values = with_derivatives_of(_opened_at_once, (self.values, *gap), values)
+        values, counts = _with_gap(lax.stop_gradient(self[:2]), *gap)
+        values = with_derivatives_of(_with_gap_at_once, (self.values, *gap), values)
         entry = jnp.where(new, value, old), jnp.where(new, 0, count) + wanted
         starts = self.starts + (new & (jnp.arange(len(self.starts)) > arm))
         return Tallies(*put((values, counts), place, entry), starts, self.full | full)
@@ -53,7 +61,8 @@ class Tallies(NamedTuple):
     def reduce(self, fn: Callable[..., Array], arm: Array, *columns: Array) -> Array:
         """`fn(values, counts, *columns)` on a window that starts with the arm's entries.
 
-        At least one spare place follows them. Those repeat the largest value, and are otherwise 0.
+        At least one spare place follows them. There, `values` repeats the arm's largest value, and
+        the other arrays are 0.
         """
         first, size = take(self.starts, arm), take(self.starts, arm + 1) - take(self.starts, arm)
         largest = take(self.values, first + jnp.maximum(size - 1, 0))
@@ -74,9 +83,10 @@ class Tallies(NamedTuple):
 
         def draw_tile(tile: Array, draws: Array) -> Array:
             counts, own = _window(self.counts, tile * _TILE, _TILE), jax.random.fold_in(key, tile)
+            # An empty place gets a large shape, whose draws are seldom rejected.
             drawn = lax.cond(
                 jnp.any(counts > 1),
-                lambda: gamma(own, jnp.where(counts > 0, counts, 10**6)),  # Seldom rejected.
+                lambda: gamma(own, jnp.where(counts > 0, counts, 10**6)),
                 lambda: exponential(own, _TILE),
             )
             return lax.dynamic_update_slice(draws, drawn, (tile * _TILE,))
@@ -85,7 +95,7 @@ class Tallies(NamedTuple):
         return lax.fori_loop(jnp.int32(0), tiles, draw_tile, jnp.zeros_like(self.values, "float32"))
 
     def _place(self, arm: Array, value: Array) -> Int[Array, ""]:
-        """Of the arm's first entry that is not below `value`."""
+        """The index of the arm's first entry that is not below `value`, by bisection."""
         values, value = lax.stop_gradient((self.values, value))
 
         def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -101,7 +111,7 @@ def _window(array: Array, first: Array, length: int) -> Array:
     return lax.dynamic_slice(array, (first,), (length,), allow_negative_indices=False)
 
 
-def _opened(buffers: tuple[Array, ...], place: Array, last: Array) -> tuple[Array, ...]:
+def _with_gap(buffers: tuple[Array, ...], place: Array, last: Array) -> tuple[Array, ...]:
     """Move the entries from `place` on up by one, so that they end at `last`."""
 
     def move_tile(carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
@@ -112,13 +122,15 @@ def _opened(buffers: tuple[Array, ...], place: Array, last: Array) -> tuple[Arra
             jnp.where(moves, _window(a, first, _TILE), _window(a, first + 1, _TILE))
             for a in buffers
         ]
-        tiles = computed_once(tiles, first)  # Or the write would copy the whole buffer.
+        # Read the tiles before writing them, or XLA would copy the whole buffer for the write.
+        tiles = computed_once(tiles, first)
         write = partial(lax.dynamic_update_slice, start_indices=(first + 1,))
         return first, tuple(map(write, buffers, tiles))
 
     return lax.while_loop(lambda carry: carry[0] > place, move_tile, (last, buffers))[1]
 
 
-def _opened_at_once(_: Array, values: Array, place: Array, last: Array) -> Array:
+def _with_gap_at_once(_: Array, values: Array, place: Array, last: Array) -> Array:
+    """What `_with_gap` does to the values, with no loop, so that it can be differentiated."""
     places = jnp.arange(len(values))
     return jnp.where((places > place) & (places <= last), jnp.roll(values, 1), values)
