@@ -8,7 +8,7 @@ from pandas.api import types
 
 
 def names_in(frame: pd.DataFrame, names: Any) -> list[Any]:
-    """One name or several, as a list. A column's own name may be a tuple."""
+    """The column name or names as a list. A tuple is one name if the frame has such a column."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"the observations must be a pandas DataFrame, got {type(frame).__name__}")
     if names is None:
@@ -26,6 +26,7 @@ def check_columns(frame: pd.DataFrame, names: list[Any]) -> None:
 
 
 def numbers(column: pd.Series) -> np.ndarray:
+    """The column as floats. Text, and missing or infinite values, are refused."""
     if not is_numeric(column):
         raise ValueError(f"column {column.name!r} must hold numbers, not {column.dtype}")
     values = column.to_numpy(float, na_value=np.nan)

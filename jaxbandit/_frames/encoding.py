@@ -9,11 +9,13 @@ from pandas.api import types
 from jaxbandit._core.pytrees import float_dtype
 from jaxbandit._frames.columns import is_numeric, numbers
 
+# The most values that a category may have. Each becomes a feature, and a linear policy's matrices
+# grow with the square of their number.
 _MOST_LEVELS = 1000
 
 
 def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
-    """A matrix and the names of its columns. Each level of a category gets a column of 0 and 1."""
+    """The frame as a matrix, and its columns' names. Each level of a category gets a 0/1 column."""
     if frame.empty:
         raise ValueError(f"features must have rows and columns, got shape {frame.shape}")
     blocks, names = [], []
@@ -29,6 +31,7 @@ def encoded(frame: pd.DataFrame) -> tuple[np.ndarray, tuple[Hashable, ...]]:
 
 
 def refuse_lost_digits(features: np.ndarray, names: tuple[Hashable, ...]) -> None:
+    """Refuse a column that overflows the working dtype, or is rounded by over 1% of its range."""
     with np.errstate(over="ignore"):
         errors = np.abs(features.astype(float_dtype()) - features).max(axis=0)
     ranges = np.ptp(features, axis=0)
@@ -65,6 +68,7 @@ def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 
 def _refuse_if_no_category(column: pd.Series) -> None:
+    """Refuse a column that looks like lists, dates, numbers held as text, or identifiers."""
     remedy = "or, if it does hold categories, say so with .astype('category')"
     if not column.map(types.is_hashable).all():
         raise ValueError(f"column {column.name!r} holds lists. Give each entry a column of its own")
@@ -75,7 +79,7 @@ def _refuse_if_no_category(column: pd.Series) -> None:
             f"column {column.name!r} holds dates or times. Turn them into numbers, such as "
             f"days since the first, {remedy}"
         )
-    # One cell such as "n/a", or decimal commas, make text of a whole column of numbers.
+    # pandas reads a whole column of numbers as text if it has one "n/a", or decimal commas.
     numeric = text.str.fullmatch(r"\s*[-+−$€£]?\s*\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€]?\s*")
     if numeric.sum() > len(column) / 2:
         example = text.iloc[pd.to_numeric(text, errors="coerce").isna().argmax()]

@@ -11,15 +11,21 @@ from jaxbandit._frames.columns import check_columns, numbers
 
 
 def propensities(log: pd.DataFrame, propensity: Any) -> np.ndarray:
-    odds = for_each_row(log, "propensity", propensity)
-    checks.entries("propensity", odds, "above 0 and at most 1", lambda p: (p > 0) & (p <= 1))
-    return odds
+    """The probability with which each row's arm was chosen, checked to lie in (0, 1]."""
+    logged = for_each_row(log, "propensity", propensity)
+    checks.entries("propensity", logged, "above 0 and at most 1", lambda p: (p > 0) & (p <= 1))
+    return logged
 
 
-def warn_if_too_frequent(arms: pd.Series, odds: np.ndarray) -> None:
-    """If the propensities are true, an arm's total of 1/p is expected to be at most n."""
+def warn_if_too_frequent(arms: pd.Series, logged: np.ndarray) -> None:
+    """Warn if an arm is in the log more often than its propensities p allow.
+
+    If they are true, an arm's total of 1/p is expected to be at most the number of rows. Four
+    standard deviations allow for chance, and 1% for probabilities that were rounded.
+    """
     codes, labels = pd.factorize(arms)
-    totals, variances = np.bincount(codes, 1 / odds), np.bincount(codes, (1 - odds) / odds**2)
+    totals = np.bincount(codes, 1 / logged)
+    variances = np.bincount(codes, (1 - logged) / logged**2)
     for label in labels[totals > 1.01 * len(arms) + 4 * np.sqrt(variances)][:1]:
         warnings.warn(
             f"arm {label!r} is in the log more often than its propensities allow. They are wrong, "
@@ -29,7 +35,7 @@ def warn_if_too_frequent(arms: pd.Series, odds: np.ndarray) -> None:
 
 
 def for_each_row(log: pd.DataFrame, name: str, given: Any) -> np.ndarray:
-    """From a column's name, one number, or an array."""
+    """A number for each row of the log, given as a column's name, one number, or an array."""
     if log.empty:
         raise ValueError("the log has no rows")
     if isinstance(given, str):

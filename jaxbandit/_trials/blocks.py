@@ -5,29 +5,31 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from jaxbandit._trials import plausible
 from jaxbandit._trials.observations import recoded, rows_by_code
-from jaxbandit._trials.plausible import (
-    DRAWS,
-    Plausible,
-    binned,
-    judged,
-    measured,
-    reach,
-)
+from jaxbandit._trials.plausible import DRAWS, Plausible
 from jaxbandit.losses import Loss
 from jaxbandit.risks import Risk
 
+# The most arms × blocks. The fit holds several dense tables of that size, of 16 MB each.
 _MOST_CELLS = 2_000_000
-_MOST_UNITS = 100  # More blocks than this are resampled in random groups.
-_FILLERS = 8  # So many rewards stand for a block that an arm was not in.
+# The most units that get a bootstrap weight of their own. Further blocks are dealt into these at
+# random, since the cost grows with their number. With far fewer, Student's correction would widen
+# the intervals.
+_MOST_UNITS = 100
+# How many made-up rewards stand for a block that an arm was not in. They are the means of equal
+# slices of the arm's residuals. A single one would have no spread, and so hide the risk.
+_STAND_INS = 8
 
 
 class Layout(NamedTuple):
     """Which arms were in which blocks."""
 
     present: np.ndarray  # (arms, blocks)
-    meet: np.ndarray  # Whether two arms share a block.
-    circles: np.ndarray  # Arms have one number if a chain of shared blocks joins them.
+    meet: np.ndarray  # (arms, arms): whether two arms share a block.
+    # The number of each arm's group. Two arms are in one group if a chain of shared blocks joins
+    # them, and only then can they be compared.
+    groups: np.ndarray
 
     @classmethod
     def of(cls, arms: np.ndarray, blocks: np.ndarray) -> "Layout":
@@ -46,8 +48,8 @@ class Layout(NamedTuple):
 class _Additive(NamedTuple):
     """The least-squares fit of each cell's mean by an arm's effect plus a block's."""
 
-    counts: np.ndarray
-    means: np.ndarray  # Of each cell, as seen or else as fitted.
+    counts: np.ndarray  # (arms, blocks): the number of rows in each cell.
+    means: np.ndarray  # Each cell's mean reward, or its fitted value if it has no rows.
     fitted: np.ndarray
     inverse: np.ndarray  # The covariance of the arms' effects, for a noise of variance 1.
 
@@ -75,20 +77,24 @@ class _Additive(NamedTuple):
         return np.sum((self.means - self.fitted) ** 2) / freedom, freedom
 
     def own_share(self) -> float:
-        """How much of an arm's standard deviation from block to block is its own."""
+        """The share of an arm's standard deviation over blocks that other arms do not have too."""
         whole = np.mean(np.var(self.means, axis=1, ddof=1))
         return min(np.sqrt(self.noise()[0] / whole), 1) if whole > 0 else 1
 
     def missed_the_worst(self) -> np.ndarray:
         """Whether each arm was in none of the worst quarter of the blocks.
 
-        The fit takes a bad year to cost all arms alike, which is just what risk is about.
+        Such an arm's bad years are all filled in, by a fit in which a bad year costs every arm the
+        same. Its risk then rests on that assumption, and not on its results.
         """
         effects = self.fitted.mean(axis=0)
         return self.counts[:, effects <= np.quantile(effects, 0.25)].sum(axis=1) == 0
 
     def errors_of_filling(self, rng: np.random.Generator) -> np.ndarray:
-        """Draws of what resampling misses, since it takes the fitted cells for seen ones."""
+        """Draws of the error in each arm's mean that comes from filling in its empty cells.
+
+        The bootstrap treats those cells as if they had been seen, so this error is added to it.
+        """
         seen, (arms, blocks) = self.counts > 0, self.counts.shape
         if seen.all():
             return np.zeros((arms, DRAWS))
@@ -100,7 +106,7 @@ class _Additive(NamedTuple):
         return errors * np.sqrt(noise * freedom / rng.chisquare(freedom, DRAWS))
 
 
-def within_blocks(
+def bootstrap_blocks(
     measure: Loss | Risk,
     arms: np.ndarray,
     blocks: np.ndarray,
@@ -108,94 +114,89 @@ def within_blocks(
     imagined: list[np.ndarray],
     rng: np.random.Generator,
 ) -> tuple[list[Plausible], np.ndarray, np.ndarray]:
-    """Each arm's plausible values, draws to compare the arms by, and which missed the worst blocks.
+    """Bootstrap whole blocks, for a group of arms that has at least two.
 
-    Arms and blocks count from 0. The arms form one circle, and there are at least two blocks.
+    Arms and blocks are numbered from 0. `imagined` has each arm's low and high imagined reward.
+    Return each arm's plausible values, joint draws of shape (arms, DRAWS, 2) by which to compare
+    the arms, and whether each arm missed the worst blocks.
     """
     model = _Additive.of(arms, blocks, rewards)
     count = model.counts.shape[1]
     units = min(count, _MOST_UNITS)
-    unit_of_block = np.append(rng.permutation(count) % units, units)  # The last is imagined.
+    # The imagined block comes last, and has a unit to itself.
+    unit_of_block = np.append(rng.permutation(count) % units, units)
     draws = rng.standard_exponential((DRAWS, units + 1))
     errors, results, plain = model.errors_of_filling(rng), [], []
 
     def resampled(values: np.ndarray, weights: np.ndarray, places: np.ndarray) -> np.ndarray:
         order = np.argsort(values, kind="stable")
-        bins, centres = binned(values[order], weights[order])
+        bins, centres = plausible.binned(values[order], weights[order])
         cells = unit_of_block[places[order]] * len(centres) + bins
         masses = np.bincount(cells, weights[order], (units + 1) * len(centres))
-        return measured(measure, centres, draws @ masses.reshape(units + 1, -1))
+        return plausible.mean_and_risk(measure, centres, draws @ masses.reshape(units + 1, -1))
 
     for arm, rows in enumerate(rows_by_code(arms)):
         law = _completed(model, arm, blocks[rows], rewards[rows])
         shifts = _shifts(model, arm, rewards[rows], imagined[arm])
         extremes = model.means[arm].argmin(), model.means[arm].argmax()
         low, high = (
-            resampled(*_with_copy(law, block, shift, count)) + errors[arm, :, None]
+            resampled(*_with_imagined_block(law, block, shift, count)) + errors[arm, :, None]
             for block, shift in zip(extremes, shifts, strict=True)
         )
         plain.append(resampled(*law) + errors[arm, :, None])
         one_row = count / len(rows)
-        value, leaning = judged(measure, law[0], law[1], imagined[arm], one_row)
-        results.append(Plausible(value, low, high, leaning))
+        value, fragile = plausible.estimated(measure, *law[:2], imagined[arm], one_row)
+        results.append(Plausible(value, low, high, fragile))
 
-    contest = _contest(results, plain, units, model.own_share(), rng)
-    return results, contest, model.missed_the_worst()
-
-
-def _contest(
-    results: list[Plausible],
-    plain: list[np.ndarray],
-    units: int,
-    own_share: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """A bad year is bad for all arms, so only their own part of the imagined block counts here.
-
-    The `plain` draws, which lack that block, get Student's correction for the number of blocks.
-    """
+    # The draws that compare arms start from the plain ones, which lack the imagined block, and get
+    # Student's correction for the number of blocks. A bad year is bad for all arms, so only each
+    # arm's own share of the imagined block is added.
     stretch = np.sqrt((units + 1) / rng.chisquare(units - 1, (DRAWS, 1)))
-    contest = []
-    for (value, low, high, _), draws in zip(results, plain, strict=True):
+    own_share, joint = model.own_share(), []
+    for (value, low, high, _), each in zip(results, plain, strict=True):
         own = own_share * rng.choice([-0.25, 0.25], (DRAWS, 1)) * (high - low)
-        contest.append(value + stretch * (draws - value) + own)
-    return np.stack(contest)
+        joint.append(value + stretch * (each - value) + own)
+    return results, np.stack(joint), model.missed_the_worst()
 
 
 _Law = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rewards, their weights, and their blocks.
 
 
 def _completed(model: _Additive, arm: int, blocks: np.ndarray, rewards: np.ndarray) -> _Law:
-    """Each block weighs 1. One that the arm was not in gets the fit, plus the arm's own scatter."""
+    """An arm's sorted rewards over all blocks, weighted so that each block counts as 1.
+
+    A block that the arm was not in is filled with the fitted value plus the arm's own residuals.
+    """
     weights, residuals = 1 / model.counts[arm, blocks], rewards - model.fitted[arm, blocks]
     order = np.argsort(residuals)
     mass, total = (np.append(0, np.cumsum(each[order])) for each in (weights, weights * residuals))
-    edges = np.linspace(0, mass[-1], _FILLERS + 1)
+    edges = np.linspace(0, mass[-1], _STAND_INS + 1)
     scatter = np.diff(np.interp(edges, mass, total)) / edges[1]
     absent = np.flatnonzero(model.counts[arm] == 0)
     values = np.append(rewards, model.fitted[arm, absent, None] + scatter)
-    weights = np.append(weights, np.full(len(absent) * _FILLERS, 1 / _FILLERS))
+    weights = np.append(weights, np.full(len(absent) * _STAND_INS, 1 / _STAND_INS))
     order = np.argsort(values)
-    return values[order], weights[order], np.append(blocks, np.repeat(absent, _FILLERS))[order]
+    return values[order], weights[order], np.append(blocks, np.repeat(absent, _STAND_INS))[order]
 
 
 def _shifts(model: _Additive, arm: int, rewards: np.ndarray, imagined: np.ndarray) -> np.ndarray:
-    """How far past the worst block, and the best, the imagined ones lie."""
+    """How far to shift an arm's worst block down, and its best up, to make the imagined ones."""
     rows = len(rewards) / np.count_nonzero(model.counts[arm])
     by_one_row = np.abs(imagined - [rewards.min(), rewards.max()]) / rows
-    return np.maximum(reach(model.means[arm]), by_one_row) * [-1, 1]
+    return np.maximum(plausible.distances_beyond(model.means[arm]), by_one_row) * [-1, 1]
 
 
-def _with_copy(law: _Law, block: int, shift: float, place: int) -> _Law:
+def _with_imagined_block(law: _Law, block: int, shift: float, place: int) -> _Law:
+    """Add a copy of `block`, with its rewards shifted, as the block numbered `place`."""
     (values, weights, blocks), copied = law, law[2] == block
     places = np.append(blocks, np.full(copied.sum(), place))
     return np.append(values, values[copied] + shift), np.append(weights, weights[copied]), places
 
 
-def levelled(arms: np.ndarray, blocks: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-    """The rewards, with each arm's shifted to the mean that it has over all its circle's blocks."""
+def adjusted_for_blocks(arms: np.ndarray, blocks: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """Shift each arm's rewards to its mean over all its group's blocks, the missed ones too."""
     rewards = rewards.copy()
-    for rows in rows_by_code(Layout.of(arms, blocks).circles[arms]):
+    for rows in rows_by_code(Layout.of(arms, blocks).groups[arms]):
         own, places = recoded(arms[rows]), recoded(blocks[rows])
         means = _Additive.of(own, places, rewards[rows]).means.mean(axis=1)
         rewards[rows] += (means - np.bincount(own, rewards[rows]) / np.bincount(own))[own]

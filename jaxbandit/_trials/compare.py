@@ -9,9 +9,9 @@ import pandas as pd
 
 from jaxbandit._core import checks
 from jaxbandit._trials import words
-from jaxbandit._trials.blocks import Layout, within_blocks
+from jaxbandit._trials.blocks import Layout, bootstrap_blocks
 from jaxbandit._trials.observations import Observations, recoded, rows_by_code
-from jaxbandit._trials.plausible import DRAWS, FEW, Bounds, Plausible, independent
+from jaxbandit._trials.plausible import DRAWS, FEW, Plausible, Pooled, bootstrap_rows
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
 
@@ -65,26 +65,30 @@ def compare(
         >>> table[["mean", "risk"]].round(3).to_dict("index")
         {'new': {'mean': 5.5, 'risk': 2.0}, 'old': {'mean': 4.5, 'risk': 4.0}}
     """
-    observations = Observations.of(frame, arm, reward, block)
-    comparison = Comparison.of(observations, risk, minimise, seed)
+    comparison = Comparison.of(Observations.of(frame, arm, reward, block), risk, minimise, seed)
     table = comparison.table(baseline)
-    for caveat in comparison.caveats(table):
+    for caveat in comparison.caveats:
         warnings.warn(caveat, stacklevel=2)
     return table
 
 
 class Comparison(NamedTuple):
-    """Inside, higher is better. `sign` turns that back into the user's units."""
+    """The bootstrap of every arm, from which `compare` and `plan` make their tables.
 
-    observations: Observations
+    Higher is always better here, and `sign` turns a figure back into the user's units. A last axis
+    of 2 is the mean, then the risk.
+    """
+
+    counts: pd.DataFrame  # Each arm's `n`, and its `blocks` if there are any, by its label.
     measure: Loss | Risk
     sign: int
-    values: np.ndarray  # (arms, 2), for the mean and the risk.
-    intervals: np.ndarray  # (2, arms, 2)
+    groups: np.ndarray  # Each arm's group, as in `Layout`. Without blocks there is only one.
+    values: np.ndarray  # (arms, 2)
+    intervals: np.ndarray  # (2 ends, arms, 2)
+    joint_draws: np.ndarray  # (arms, DRAWS, 2), by which the arms of one group are compared.
     too_few: np.ndarray
-    sheltered: np.ndarray  # Whether an arm's risk rests on bad blocks that it was never in.
-    contest: np.ndarray  # (arms, draws, 2). Those of one circle can be compared.
-    layout: Layout | None
+    missed_worst: np.ndarray  # Whether an arm's risk rests on bad blocks that it was never in.
+    caveats: list[str]
 
     @classmethod
     def of(
@@ -93,85 +97,76 @@ class Comparison(NamedTuple):
         check_measure("risk", risk)
         checks.integer("seed", seed)
         check_rewards("the rewards", observations.rewards, risk)
-        _, arms, rewards, blocks = observations
+        labels, arms, rewards, blocks = observations
         measure, sign = without_link(risk), -1 if minimise else 1
         rng, rows = np.random.default_rng(seed % 2**64), rows_by_code(arms)
-        bounds, layout = (
-            Bounds.of(rewards, arms),
-            None if blocks is None else Layout.of(arms, blocks),
-        )
-        imagined = [sign * bounds.imagined(rewards[each])[::sign] for each in rows]
+        pooled = Pooled.of(rewards, arms)
+        imagined = [sign * pooled.imagined(rewards[each])[::sign] for each in rows]
         rewards = sign * rewards
 
+        counts = pd.DataFrame({"n": np.bincount(arms)}, labels)
+        groups, caveats = np.zeros(len(rows), int), []
+        if blocks is not None:
+            layout = Layout.of(arms, blocks)
+            counts["blocks"] = layout.present.sum(axis=1)
+            groups, caveats = layout.groups, words.no_shared_block(labels, layout)
+
         found: dict[int, Plausible] = {}
-        contest, sheltered = np.empty((len(rows), DRAWS, 2)), np.zeros(len(rows), bool)
-        for circle in rows_by_code(_circles(layout, len(rows))):
-            chosen = np.concatenate([rows[arm] for arm in circle])
+        joint, missed_worst = np.empty((len(rows), DRAWS, 2)), np.zeros(len(rows), bool)
+        for group in rows_by_code(groups):
+            chosen = np.concatenate([rows[arm] for arm in group])
             if blocks is not None and np.ptp(blocks[chosen]) > 0:
                 own = recoded(arms[chosen]), recoded(blocks[chosen]), rewards[chosen]
-                ends = [imagined[arm] for arm in circle]
-                results, contest[circle], missed = within_blocks(measure, *own, ends, rng)
-                found.update(zip(circle, results, strict=True))
-                sheltered[circle] = type(measure) is not Mean and missed
+                ends = [imagined[arm] for arm in group]
+                results, joint[group], missed = bootstrap_blocks(measure, *own, ends, rng)
+                found.update(zip(group, results, strict=True))
+                missed_worst[group] = type(measure) is not Mean and missed
                 continue
-            for arm in circle:
+            for arm in group:
                 y = rewards[rows[arm]]
-                found[arm] = each = independent(measure, y, np.ones_like(y), imagined[arm], rng)
-                contest[arm] = np.where(rng.random((DRAWS, 1)) < 0.5, each.low, each.high)
+                found[arm] = each = bootstrap_rows(measure, y, np.ones_like(y), imagined[arm], rng)
+                joint[arm] = np.where(rng.random((DRAWS, 1)) < 0.5, each.low, each.high)
 
         stacked = Plausible(*map(np.stack, zip(*map(found.get, range(len(rows))), strict=True)))
-        floor, ceiling = (sign * bounds.floor, sign * bounds.ceiling)[::sign]
-        intervals = stacked.interval(bounds._replace(floor=floor, ceiling=ceiling), measure)
-        units = np.bincount(arms) if layout is None else layout.present.sum(axis=1)
-        too_few = (units < FEW) | stacked.leaning | (np.ptp(imagined, axis=1) == 0) | sheltered
-        figures = stacked.value, intervals, too_few, sheltered, contest
-        return cls(observations, measure, sign, *figures, layout)
-
-    @property
-    def circles(self) -> np.ndarray:
-        return _circles(self.layout, len(self.values))
+        floor, ceiling = (sign * pooled.floor, sign * pooled.ceiling)[::sign]
+        intervals = stacked.interval(floor, ceiling, measure)
+        no_spread = np.ptp(imagined, axis=1) == 0
+        too_few = (words.units_of(counts) < FEW) | stacked.fragile | no_spread | missed_worst
+        caveats += words.too_little_data(counts, measure, too_few, missed_worst)
+        figures = stacked.value, intervals, joint, too_few, missed_worst
+        return cls(counts, measure, sign, groups, *figures, caveats)
 
     def chances(self) -> np.ndarray:
-        """Of being the best in one's own circle, by the mean and by the risk."""
+        """Each arm's probability of being the best of its group, by the mean and by the risk."""
         chances = np.empty_like(self.values)
-        for circle in rows_by_code(self.circles):
-            draws = self.contest[circle]
+        for group in rows_by_code(self.groups):
+            draws = self.joint_draws[group]
             best = draws.max(axis=0)
-            leads = draws >= best - 1e-12 * np.abs(best)
-            chances[circle] = np.mean(leads / leads.sum(axis=0), axis=1)
+            leads = draws >= best - 1e-12 * np.abs(best)  # Arms that tie but for rounding share.
+            chances[group] = np.mean(leads / leads.sum(axis=0), axis=1)
         return chances
 
     def table(self, baseline: Any = None) -> pd.DataFrame:
-        labels, circles = self.observations.labels, self.circles
-        if baseline is not None and baseline not in list(labels):
+        labels, comparable = list(self.counts.index), self.groups.max() == 0
+        if baseline is not None and baseline not in labels:
             raise ValueError(f"baseline must be one of {words.listed(labels)}, got {baseline!r}")
-        base = 0 if baseline is None else list(labels).index(baseline)
+        base = 0 if baseline is None else labels.index(baseline)
         gaps = self.values - self.values[base]
-        low, high = np.quantile(self.contest - self.contest[base], [0.025, 0.975], axis=1)
+        low, high = np.quantile(self.joint_draws - self.joint_draws[base], [0.025, 0.975], axis=1)
         differences = np.stack([gaps, np.minimum(low, gaps), np.maximum(high, gaps)])
-        differences[:, circles != circles[base]] = np.nan
+        differences[:, self.groups != self.groups[base]] = np.nan
 
-        columns: dict[str, Any] = {"n": np.bincount(self.observations.arms)}
-        if self.layout is not None:
-            columns["blocks"] = self.layout.present.sum(axis=1)
-        chances = self.chances() if circles.max() == 0 else np.full_like(gaps, np.nan)
-        columns |= self._columns("", self.values, self.intervals)
+        chances = self.chances() if comparable else np.full_like(gaps, np.nan)
+        columns = self._columns("", self.values, self.intervals)
         columns |= {"p_best": chances[:, 1], "p_best_mean": chances[:, 0]}
         columns |= self._columns("_diff", differences[0], differences[1:])
-        table = pd.DataFrame(columns | {"too_few": self.too_few}, labels)
-        verdict = words.verdict(table, self.measure, self.sign) if circles.max() == 0 else []
-        table.attrs["verdict"] = "\n".join(verdict + self.caveats(table))
+        table = self.counts.assign(**columns, too_few=self.too_few)
+        verdict = words.verdict(table, self.measure, self.sign) if comparable else []
+        table.attrs["verdict"] = "\n".join(verdict + self.caveats)
         return table
 
-    def caveats(self, table: pd.DataFrame) -> list[str]:
-        apart = [] if self.layout is None else words.strangers(table.index, self.layout)
-        return (
-            apart
-            + words.too_few(table, self.measure)
-            + words.sheltered(table.index[self.sheltered])
-        )
-
     def _columns(self, suffix: str, values: np.ndarray, ends: np.ndarray) -> dict[str, np.ndarray]:
+        """The mean and the risk with the ends of their intervals, in the user's units."""
         parts = zip(("", "_low", "_high"), (values, *ends[:: self.sign]), strict=True)
         signed = {end: self.sign * part + 0.0 for end, part in parts}  # Adding 0 turns −0 into 0.
         return {
@@ -179,7 +174,3 @@ class Comparison(NamedTuple):
             for index, name in enumerate(("mean", "risk"))
             for end, part in signed.items()
         }
-
-
-def _circles(layout: Layout | None, arms: int) -> np.ndarray:
-    return np.zeros(arms, int) if layout is None else layout.circles

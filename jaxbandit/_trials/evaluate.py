@@ -10,10 +10,12 @@ import pandas as pd
 from jaxbandit._core import checks
 from jaxbandit._frames.columns import check_columns, numbers, refuse_missing
 from jaxbandit._frames.propensities import for_each_row, propensities, warn_if_too_frequent
-from jaxbandit._trials.plausible import FEW, Bounds, independent
+from jaxbandit._trials.plausible import FEW, Pooled, bootstrap_rows
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
 
+# Overlap is poor if the log is worth fewer rows of the target's own play than this, or than 1% of
+# its length. A log that is worth half of its length or more is merely short.
 _FEW_EFFECTIVE = 30
 
 
@@ -91,24 +93,25 @@ def evaluate(
     refuse_missing(log[arm], log[arm].isna())
     rewards = numbers(log[reward])
     check_rewards(f"column {reward!r}", rewards, risk)
-    odds = propensities(log, propensity)
-    warn_if_too_frequent(log[arm], odds)
-    weights = _targets(log, arm, target) / odds
+    probabilities = propensities(log, propensity)
+    warn_if_too_frequent(log[arm], probabilities)
+    weights = _targets(log, arm, target) / probabilities
     if not weights.any():
         raise ValueError("the target would have chosen no row's arm, so the log says nothing of it")
 
-    measure, used, bounds = without_link(risk), weights > 0, Bounds.of(rewards)
-    rng, imagined = np.random.default_rng(seed % 2**64), bounds.imagined(rewards[used])
-    plausible = independent(measure, rewards[used], weights[used], imagined, rng)
+    measure, used, pooled = without_link(risk), weights > 0, Pooled.of(rewards)
+    rng, imagined = np.random.default_rng(seed % 2**64), pooled.imagined(rewards[used])
+    plausible = bootstrap_rows(measure, rewards[used], weights[used], imagined, rng)
     effective = weights.sum() ** 2 / np.sum(weights**2)
-    if doubt := _doubt(weights, effective, bool(plausible.leaning)):
+    if doubt := _doubt(weights, effective, bool(plausible.fragile)):
         warnings.warn(doubt, stacklevel=2)
-    low, high = plausible.interval(bounds, measure)[:, 1]
+    low, high = plausible.interval(pooled.floor, pooled.ceiling, measure)[:, 1]
     figures = plausible.value[1], low, high, effective, np.mean(weights * rewards)
     return Evaluation._make(map(float, figures))
 
 
 def _targets(log: pd.DataFrame, arm: Hashable, target: Any) -> np.ndarray:
+    """The probability that the target would choose each row's arm."""
     if isinstance(target, Mapping):
         if unknown := [each for each in target if target[each] and each not in set(log[arm])]:
             raise ValueError(f"the target plays {unknown}, which column {arm!r} never holds")
@@ -120,20 +123,22 @@ def _targets(log: pd.DataFrame, arm: Hashable, target: Any) -> np.ndarray:
     return chances
 
 
-def _doubt(weights: np.ndarray, effective: float, leaning: bool) -> str | None:
+def _doubt(weights: np.ndarray, effective: float, fragile: bool) -> str | None:
+    """The warning that the estimate deserves, if any. `effective` is the effective sample size."""
     n, mean = len(weights), weights.mean()
     if effective < max(_FEW_EFFECTIVE, n / 100) and effective < n / 2:
         return (
             f"poor overlap: the log's {n:,} rows are worth only {effective:,.1f} of the target's. "
             "A few rows decide the estimate, so do not rely on its interval"
         )
-    # With full overlap and true propensities, the weights have a mean of 1.
+    # With full overlap and true propensities, the weights have a mean of 1. Four standard errors
+    # allow for chance, and 0.01 for probabilities that were rounded.
     if abs(mean - 1) > 4 * weights.std() / np.sqrt(n) + 0.01:
         return (
             f"poor overlap: the weights have a mean of {mean:.3g}, where it should be 1. The "
             "target plays arms that the logger seldom or never did, or the probabilities are "
             "wrong, or rows were left out by their arm. The estimate may be biased"
         )
-    if leaning or effective < FEW:
+    if fragile or effective < FEW:
         return f"{effective:,.1f} effective samples are too few for this measure's interval"
     return None

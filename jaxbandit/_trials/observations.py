@@ -11,10 +11,10 @@ from jaxbandit._frames.columns import check_columns, coded, names_in, numbers
 
 
 class Observations(NamedTuple):
-    labels: pd.Index  # Of the arms, in sorted order.
-    arms: np.ndarray  # Each row's place among them.
+    labels: pd.Index  # The arms' names, in sorted order.
+    arms: np.ndarray  # Each row's arm, as an index into `labels`.
     rewards: np.ndarray
-    blocks: np.ndarray | None
+    blocks: np.ndarray | None  # Each row's block, numbered from 0.
 
     @classmethod
     def of(cls, frame: pd.DataFrame, arm: Any, reward: Hashable, block: Any) -> "Observations":
@@ -23,11 +23,12 @@ class Observations(NamedTuple):
             raise ValueError("arm must name a column, or several")
         frame = complete_rows(frame, [*arms, *blocks, reward])
         codes, labels = coded(frame, arms)
-        groups = coded(frame, blocks)[0] if blocks else None
-        return cls(labels, codes, numbers(frame[reward]), groups)
+        block_codes = coded(frame, blocks)[0] if blocks else None
+        return cls(labels, codes, numbers(frame[reward]), block_codes)
 
 
 def complete_rows(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
+    """These columns, without the rows that lack a value in any. A warning counts those rows."""
     check_columns(frame, names)
     complete = frame[names].notna().all(axis=1)
     if not complete.any():
@@ -39,9 +40,10 @@ def complete_rows(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
 
 
 def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
+    """For each code from 0 up, the indices of the rows that have it."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def recoded(codes: np.ndarray) -> np.ndarray:
-    """In the same order, but from 0 and without gaps."""
+    """Number the codes afresh, in the same order, but from 0 and without gaps."""
     return np.unique(codes, return_inverse=True)[1]

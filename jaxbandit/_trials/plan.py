@@ -63,19 +63,17 @@ def plan(
         {'a': 0, 'b': 6, 'c': 3}
     """
     checks.integer("plots", plots, minimum=1)
-    observations = Observations.of(frame, arm, reward, block)
-    comparison = Comparison.of(observations, risk, minimise, seed)
-    table, circles = comparison.table(), comparison.circles
+    comparison = Comparison.of(Observations.of(frame, arm, reward, block), risk, minimise, seed)
+    table, groups = comparison.table(), comparison.groups
     labels = _with_new(table.index, [new] if isinstance(new, str) else list(new))
-    # Circles cannot be compared, so each keeps the share that it had beforehand.
-    chances = comparison.chances()[:, 1] * np.bincount(circles)[circles]
+    # Groups that share no block cannot be compared, so each gets a share in proportion to its size.
+    chances = comparison.chances()[:, 1] * np.bincount(groups)[groups]
     shares = np.append(chances, np.ones(len(labels) - len(table))) / len(labels)
-    units = table["blocks" if "blocks" in table else "n"]
     # One lucky result, or one slip of the pen, must not take the whole batch.
     leader = chances.argmax()
-    unsure = units.iloc[leader] < words.LEAST_TO_WIN or comparison.sheltered[leader]
+    unsure = words.units_of(table)[leader] < words.LEAST_TO_WIN or comparison.missed_worst[leader]
     quotas = plots * ((shares + 1 / len(labels)) / 2 if unsure else shares)
-    counts = _whole(quotas, len(table), np.random.default_rng(seed % 2**64))
+    counts = _rounded_at_random(quotas, len(table), np.random.default_rng(seed % 2**64))
 
     result = table[["n", "mean", "risk"]].reset_index(drop=True).reindex(range(len(labels)))
     result = result.assign(n=result["n"].fillna(0).astype(int), p_best=shares).set_axis(labels)
@@ -96,10 +94,11 @@ def _with_new(labels: pd.Index, new: list[Any]) -> pd.Index:
     return pd.Index(arms).set_names(labels.names)
 
 
-def _whole(quotas: np.ndarray, tried: int, rng: np.random.Generator) -> np.ndarray:
+def _rounded_at_random(quotas: np.ndarray, tried: int, rng: np.random.Generator) -> np.ndarray:
     """Round each quota up or down, so that the total stays and each is right on average.
 
-    Rounding the largest up would never give a plot to any of many long shots.
+    Always rounding up the largest remainders would never give a plot to any of many unlikely arms.
+    The arms after the first `tried` are new, and get a plot each if there are enough.
     """
     plots, fresh = round(quotas.sum()), len(quotas) - tried
     if fresh and quotas[-1] < 1:

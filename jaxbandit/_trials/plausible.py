@@ -16,41 +16,49 @@ from jaxbandit._numerics.risk import risk_of_sorted
 from jaxbandit.losses import Loss, Mean
 from jaxbandit.risks import Risk
 
+# The number of bootstrap draws. With 2,000, a probability near 97.5% has a standard error of 0.35
+# percentage points. With far fewer, verdicts would change with the seed. Time and memory grow in
+# proportion.
 DRAWS = 2000
-FEW = 5  # Fewer rewards than this do not show their own spread.
-_LEANING = 0.6
-_UNBINNED = 256
+# An arm with fewer rows or blocks than this is marked `too_few`. Fewer rewards say little of their
+# own spread, so such an arm also borrows that of the other arms.
+FEW = 5
+# A risk is fragile if one imagined reward pulls it more than this share of the way to that reward,
+# as happens to the CVaR at 0.01 of 30 rows. Near 0 every arm would be marked, and at 1 none would.
+_FRAGILE_PULL = 0.6
+# Up to this many distinct rewards, the bootstrap is exact. More are binned, to bound its cost.
+_MOST_UNBINNED = 256
 
 
 class Plausible(NamedTuple):
-    """The last axis of each array holds the mean and the risk."""
+    """An arm's estimates and their bootstrap draws. A last axis of 2 is the mean, then the risk."""
 
-    value: np.ndarray
-    low: np.ndarray  # Draws with the imagined reward below,
-    high: np.ndarray  # and above.
-    leaning: np.ndarray  # Whether that one reward all but decides the risk.
+    value: np.ndarray  # (2,)
+    low: np.ndarray  # (DRAWS, 2), with the imagined reward below those seen.
+    high: np.ndarray  # (DRAWS, 2), with the imagined reward above them.
+    fragile: np.ndarray  # Whether that one reward would all but decide the risk.
 
-    def interval(self, bounds: "Bounds", measure: Loss | Risk) -> np.ndarray:
+    def interval(self, floor: float, ceiling: float, measure: Loss | Risk) -> np.ndarray:
         """95% intervals, with the two ends along the first axis."""
         low = np.minimum(np.quantile(self.low, 0.025, axis=-2), self.value)
         ends = np.stack([low, np.maximum(np.quantile(self.high, 0.975, axis=-2), self.value)])
-        clipped = np.clip(
-            ends, np.minimum(bounds.floor, self.value), np.maximum(bounds.ceiling, self.value)
-        )
+        clipped = np.clip(ends, np.minimum(floor, self.value), np.maximum(ceiling, self.value))
+        # A mean lies within the range of the rewards, and so does a risk that scales with them.
+        # Others, such as the mean less the variance, may lie outside it.
         return np.where([True, measure._traits().scales], clipped, ends)
 
 
-class Bounds(NamedTuple):
-    """What all rewards together say of an arm that has too few to speak for itself."""
+class Pooled(NamedTuple):
+    """What the rewards of all arms together say of the range and spread of any one arm's."""
 
-    floor: float
-    ceiling: float
-    least: float
-    most: float
-    spread: float  # Within an arm.
+    floor: float  # No reward can be lower. It is 0 for clicks or if the least is 0, or else −∞.
+    ceiling: float  # No reward can be higher. It is 1 for clicks, or else ∞.
+    least: float  # The lowest reward that was seen.
+    most: float  # The highest reward that was seen.
+    spread: float  # The standard deviation of the rewards around their own arm's mean.
 
     @classmethod
-    def of(cls, rewards: np.ndarray, arms: np.ndarray | None = None) -> "Bounds":
+    def of(cls, rewards: np.ndarray, arms: np.ndarray | None = None) -> "Pooled":
         arms = np.zeros(len(rewards), int) if arms is None else arms
         counts = np.bincount(arms)
         squares = np.sum((rewards - (np.bincount(arms, rewards) / counts)[arms]) ** 2)
@@ -60,62 +68,69 @@ class Bounds(NamedTuple):
         return cls(floor, ceiling, rewards.min(), rewards.max(), spread)
 
     def imagined(self, rewards: np.ndarray) -> np.ndarray:
-        """The low reward and the high one."""
+        """The two rewards to imagine for an arm: one below its `rewards`, and one above."""
         if self.ceiling == 1:
             return np.array([0.0, 1.0])
-        ends, pooled = np.array([rewards.min(), rewards.max()]), len(rewards) < FEW
-        if ends[0] == ends[1] and not (pooled and self.spread):
-            ends, pooled = np.array([self.least, self.most]), True
-        return np.maximum(ends + reach(rewards, pooled * self.spread) * [-1, 1], self.floor)
+        ends, borrows = np.array([rewards.min(), rewards.max()]), len(rewards) < FEW
+        if ends[0] == ends[1] and not (borrows and self.spread):
+            ends, borrows = np.array([self.least, self.most]), True
+        beyond = distances_beyond(rewards, borrows * self.spread)
+        return np.maximum(ends + beyond * [-1, 1], self.floor)
 
 
-def independent(
+def bootstrap_rows(
     measure: Loss | Risk,
     rewards: np.ndarray,
     weights: np.ndarray,
     imagined: np.ndarray,
     rng: np.random.Generator,
 ) -> Plausible:
-    """For rows that were drawn independently, and each count by a positive weight."""
+    """Bootstrap one arm whose rows are independent, and each have a positive weight."""
     order = np.argsort(rewards)
     rewards, weights = rewards[order], weights[order]
     bins, centres = binned(rewards, weights)
     totals, squares = (np.append(np.bincount(bins, w), w.sum()) for w in (weights, weights**2))
     scales = squares / totals
-    # A bin's total of exponential weights is a gamma draw. The imagined row counts as a usual one.
+    # Each row's weight is multiplied by an exponential draw. A bin's total of those is drawn at
+    # once, from the gamma law of the same mean and variance. The last draw is for the imagined row,
+    # which weighs as much as a typical one.
     draws = rng.standard_gamma(np.append((totals / scales)[:-1], 1), (DRAWS, len(scales))) * scales
-    low = measured(measure, np.append(imagined[0], centres), np.roll(draws, 1, axis=1))
-    high = measured(measure, np.append(centres, imagined[1]), draws)
-    value, leaning = judged(measure, rewards, weights, imagined, scales[-1])
-    return Plausible(value, low, high, leaning)
+    low = mean_and_risk(measure, np.append(imagined[0], centres), np.roll(draws, 1, axis=1))
+    high = mean_and_risk(measure, np.append(centres, imagined[1]), draws)
+    value, fragile = estimated(measure, rewards, weights, imagined, scales[-1])
+    return Plausible(value, low, high, fragile)
 
 
-def judged(
+def estimated(
     measure: Loss | Risk,
     rewards: np.ndarray,
     weights: np.ndarray,
     imagined: np.ndarray,
     weight: float,
 ) -> tuple[np.ndarray, Any]:
-    """The mean and risk of rising rewards, and whether one more would move the risk most of the way
-    to itself. A sample that small says little of such a measure.
+    """The mean and the risk of sorted rewards, and whether the risk is fragile.
+
+    It is fragile if either imagined reward, added with this `weight`, would pull the risk most of
+    the way to itself. The sample is then too small to say much of such a measure.
     """
     ends = min(imagined[0], rewards[0]), max(imagined[1], rewards[-1])
     laws = np.stack([np.r_[0, weights, 0], np.r_[weight, weights, 0], np.r_[0, weights, weight]])
-    values = measured(measure, np.r_[ends[0], rewards, ends[1]], laws)
-    moves, ways = (values[1:, 1] - values[0, 1]) * [-1, 1], (ends - values[0, 1]) * [-1, 1]
-    room = ways > 1e-9 * np.max(np.abs(ends))
-    return values[0], np.any(room & (moves > _LEANING * ways)) & measure._traits().residual_only
+    values = mean_and_risk(measure, np.r_[ends[0], rewards, ends[1]], laws)
+    pulls, distances = (values[1:, 1] - values[0, 1]) * [-1, 1], (ends - values[0, 1]) * [-1, 1]
+    room = distances > 1e-9 * np.max(np.abs(ends))
+    return values[0], np.any(
+        room & (pulls > _FRAGILE_PULL * distances)
+    ) & measure._traits().residual_only
 
 
 def binned(rewards: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bin of each of the rising rewards, and the mean of each bin.
+    """Merge neighbours among sorted rewards. Return each reward's bin, and each bin's mean.
 
-    Equal rewards share one. If that leaves many, each spans half a standard error of a quantile,
-    so a million rewards cost what 6,000 do.
+    Equal rewards share a bin. If that leaves many bins, each is widened to span half the standard
+    error of a quantile, so that a million rewards cost what 6,000 do.
     """
     n, starts = len(rewards), np.append(True, np.diff(rewards) > 0)
-    if len(firsts := np.flatnonzero(starts)) > _UNBINNED:
+    if len(firsts := np.flatnonzero(starts)) > _MOST_UNBINNED:
         spans = np.floor(4 * np.sqrt(n) * np.arcsin(np.sqrt((firsts + 0.5) / n)))
         starts[firsts[1:]] = np.diff(spans) > 0
     bins, least = np.cumsum(starts) - 1, rewards[starts]
@@ -123,12 +138,12 @@ def binned(rewards: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     return bins, least + above / np.bincount(bins, weights)
 
 
-def measured(measure: Loss | Risk, rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The mean and the risk of rising rewards, under each row of weights."""
+def mean_and_risk(measure: Loss | Risk, rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean and the risk of sorted rewards, under each row of `weights`."""
     means = weights @ rewards / weights.sum(axis=1)
     if type(measure) is Mean:
         return np.stack([means, means], axis=1)
-    # Few sizes, so that unequal arms share a compilation.
+    # Pad to a power of two, so that arms of unequal sizes share a compiled program.
     spare = max(1 << (len(rewards) - 1).bit_length(), 32) - len(rewards)
     law = np.pad(rewards, (0, spare), "edge"), np.pad(weights, ((0, 0), (0, spare)))
     with jax.enable_x64(True):
@@ -138,10 +153,13 @@ def measured(measure: Loss | Risk, rewards: np.ndarray, weights: np.ndarray) -> 
     return np.stack([means, risks], axis=1)
 
 
-def reach(values: np.ndarray, least_spread: float = 0.0) -> np.ndarray:
+def distances_beyond(values: np.ndarray, least_spread: float = 0.0) -> np.ndarray:
     """How far below the lowest value, and above the highest, to imagine another.
 
-    Each side has its own spread. A small sample may not show a long tail, so it reaches further.
+    Each side has its own standard deviation, measured from the median. The distance is 1.5 of
+    those. A small sample may hide a long tail, so under 32 values it grows, up to 4. These numbers
+    were chosen on the negated lognormal law. Smaller ones let the intervals miss a long tail, and
+    larger ones widen them. `python -m benchmarks intervals` measures their coverage.
     """
     offsets, n = values - np.median(values), len(values)
     squares = np.array([np.sum(side(offsets, 0) ** 2) for side in (np.minimum, np.maximum)])
@@ -153,5 +171,5 @@ def reach(values: np.ndarray, least_spread: float = 0.0) -> np.ndarray:
 
 @fresh_jit
 def _risks(measure: Loss | Risk, rewards: Array, weights: Array) -> Array:
-    # A few rows at a time stay in the processor's cache.
+    # Taking 50 rows at a time keeps the work in the processor's cache.
     return jax.lax.map(lambda row: risk_of_sorted(measure, rewards, row), weights, batch_size=50)

@@ -15,14 +15,18 @@ from jaxbandit._policies.base import Policy
 from jaxbandit._policies.dirichlet_thompson import DirichletThompson
 from jaxbandit._policies.uniform import Uniform
 from jaxbandit._study.simulate import simulate
-from jaxbandit._trials.blocks import levelled
+from jaxbandit._trials.blocks import adjusted_for_blocks
 from jaxbandit._trials.observations import complete_rows, recoded, rows_by_code
 from jaxbandit.envs import Table
 from jaxbandit.losses import Loss, Mean, check_measure, without_link
 from jaxbandit.risks import Risk
 
+# The number of rounds over which regret is averaged, to say when a learner has learnt. No answer
+# can be below it, and with a far shorter one a few unlucky rounds would decide.
 _WINDOW = 50
-_MOST_DIRICHLET_ARMS = 12  # With more, it is too slow.
+# `DirichletThompson` reweights every arm's rewards in every round, so with more arms than this it
+# is too slow, and `AutoBandit` stands in.
+_MOST_DIRICHLET_ARMS = 12
 
 
 class Rehearsal(NamedTuple):
@@ -104,8 +108,10 @@ def rehearse(
     frame = complete_rows(frame, [*roles[0], *roles[1], *roles[2], reward])
     arms, contexts, blocks = (coded(frame, n)[0] if n else np.zeros(len(frame), int) for n in roles)
     rewards = numbers(frame[reward]) * (-1 if minimise else 1)
-    for rows in rows_by_code(contexts) if roles[2] else ():
-        rewards[rows] = levelled(recoded(arms[rows]), recoded(blocks[rows]), rewards[rows])
+    if roles[2]:
+        for rows in rows_by_code(contexts):
+            codes = recoded(arms[rows]), recoded(blocks[rows])
+            rewards[rows] = adjusted_for_blocks(*codes, rewards[rows])
     world = pd.DataFrame({"arm": arms, "context": contexts, "reward": rewards})
     goals = {
         name: Table.from_frame(world, arm="arm", reward="reward", loss=each, context="context")
@@ -117,30 +123,28 @@ def rehearse(
         plain = isinstance(risk, Risk) and not contexts.any() and arms.max() < _MOST_DIRICHLET_ARMS
         learners["risk-aware learner"] = (DirichletThompson if plain else AutoBandit)(risk)
     with jax.enable_x64(True):
-        results = simulate(
-            learners,
-            goals["risk"],
-            horizon,
-            runs,
-            seed,
-            record="action",
-            feedback_every=feedback_every,
-        )
+        options: dict[str, Any] = {"record": "action", "feedback_every": feedback_every}
+        results = simulate(learners, goals["risk"], horizon, runs, seed, **options)
         met = _contexts_met(goals["risk"], horizon, runs, seed)
     return Rehearsal(_scored(results["action"], met, goals), results)
 
 
 def _contexts_met(env: Table, horizon: int, runs: int, seed: int) -> Any:
-    """All policies meet the same ones, so a table that pays its context reveals them."""
+    """The context of each round of each run, which a simulation does not record.
+
+    Under one seed all policies meet the same contexts. So they are the rewards of uniform play on a
+    copy of the table in which every row pays the number of its context.
+    """
     if len(env.contexts) == 1:
         return 0
-    telling = np.repeat(np.arange(len(env.contexts), dtype=float), env.counts.sum(axis=1))
-    env = dataclasses.replace(env, rewards=telling)
+    context_numbers = np.repeat(np.arange(len(env.contexts), dtype=float), env.counts.sum(axis=1))
+    env = dataclasses.replace(env, rewards=context_numbers)
     results = simulate(Uniform(), env, horizon, runs, seed, record="reward", progress=False)
     return results["reward"].values[0].astype(int)
 
 
 def _scored(actions: xr.DataArray, contexts: Any, goals: dict[str, Table]) -> pd.DataFrame:
+    """The table of a `Rehearsal`: the learners' actions, judged by the gaps under each goal."""
     learners = actions["policy"].values.tolist()
     rows: dict[str, dict[str, Any]] = {name: {} for name in [*learners, "uniform play"]}
     for goal, env in goals.items():
@@ -161,7 +165,7 @@ def _scored(actions: xr.DataArray, contexts: Any, goals: dict[str, Table]) -> pd
 
 
 def rounds_to_learn(regrets: np.ndarray, uniform: float) -> float:
-    """From when each round's regret stays under a quarter of `uniform`, over windows of 50."""
+    """The round from which every window's mean regret is under a quarter of `uniform`, or NaN."""
     window, cumulative = min(_WINDOW, len(regrets)), np.append(0, np.cumsum(regrets))
     too_high = (cumulative[window:] - cumulative[:-window]) / window > uniform / 4
     return np.nan if too_high[-1] else np.flatnonzero(too_high).max(initial=-1) + 1 + window

@@ -11,49 +11,52 @@ from jaxbandit._trials.blocks import Layout
 from jaxbandit.losses import Entropic, Expectile, Loss, Mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, Risk
 
-_SURE = 0.975  # As when a 95% interval of a difference lies on one side of 0.
+# The probability of being the best at which an arm is named the winner. For two arms, that is when
+# the 95% interval of their difference lies on one side of 0.
+_SURE = 0.975
+# The fewest rows or blocks with which an arm can win by the mean, or take a whole batch in `plan`.
+# With fewer, one lucky result could decide.
 LEAST_TO_WIN = 3
+# The most arms that a sentence names. Beyond that, it counts the others.
 _MOST_LISTED = 6
 
 
 def name_of(measure: Loss | Risk) -> str:
-    match measure:
-        case Mean():
-            return "mean"
-        case Expectile():
-            return f"{measure.p:g}-expectile"
-        case CVaR():
-            return f"CVaR at {measure.alpha:g}"
-        case Quantile():
-            return f"{measure.alpha:g}-quantile"
-        case Entropic():
-            return "entropic risk"
-        case MeanVariance():
-            return "mean–variance"
-    return "risk"
+    return _name_and_meaning(measure, minimise=False)[0]
 
 
 def explained(measure: Loss | Risk, minimise: bool) -> str:
-    bad = "high" if minimise else "low"
+    """A sentence on what the measure means. It is empty for the mean, and for a user's measure."""
+    name, meaning = _name_and_meaning(measure, minimise)
+    if not meaning:
+        return ""
+    seeks = risk_of(measure, np.arange(3.0)) > 1 + 1e-6  # It values 0, 1 and 2 above their mean.
+    return f"The {name} is {meaning}." + " So it seeks risk." * bool(seeks)
+
+
+def _name_and_meaning(measure: Loss | Risk, minimise: bool) -> tuple[str, str]:
+    bad, sign = ("high", "plus") if minimise else ("low", "minus")
     match measure:
-        case Expectile():
-            meaning = f"an average in which {bad} results count {1 / measure.p - 1:.3g} times"
-        case CVaR():
-            meaning = f"the average of the {bad}est {100 * measure.alpha:g}% of results"
-        case Quantile():
-            meaning = f"the result that marks off the {bad}est {100 * measure.alpha:g}%"
-        case Entropic():
-            meaning = (
-                f"an average in which a result counts {'more' if measure.gamma < 0 else 'less'} "
-                f"the {bad}er it is, by a factor of e for every {1 / abs(float(measure.gamma)):.3g}"
+        case Expectile(p=p):
+            times = f"{1 / p - 1:.3g} times"
+            return f"{p:g}-expectile", f"an average in which {bad} results count {times}"
+        case CVaR(alpha=a):
+            return f"CVaR at {a:g}", f"the average of the {bad}est {100 * a:g}% of results"
+        case Quantile(alpha=a):
+            return f"{a:g}-quantile", f"the result that marks off the {bad}est {100 * a:g}%"
+        case Entropic(gamma=gamma):
+            return "entropic risk", (
+                f"an average in which a result counts {'more' if gamma < 0 else 'less'} "
+                f"the {bad}er it is, by a factor of e for every {1 / abs(float(gamma)):.3g}"
             )
-        case MeanVariance():
-            sign = "plus" if minimise else "minus"
-            meaning = f"the average, {sign} {measure.weight:g} times the variance"
-        case _:
-            return ""
-    seeks = risk_of(measure, np.arange(3.0)) > 1 + 1e-6
-    return f"The {name_of(measure)} is {meaning}." + " So it seeks risk." * bool(seeks)
+        case MeanVariance(weight=weight):
+            return "mean–variance", f"the average, {sign} {weight:g} times the variance"
+    return "mean" if isinstance(measure, Mean) else "risk", ""
+
+
+def units_of(table: pd.DataFrame) -> np.ndarray:
+    """How many independent observations each arm has: its blocks if any, and otherwise its rows."""
+    return table["blocks" if "blocks" in table else "n"].to_numpy()
 
 
 def label_of(arm: Any) -> str:
@@ -70,16 +73,14 @@ def listed(arms: Collection[Any]) -> str:
 def verdict(table: pd.DataFrame, measure: Loss | Risk, sign: int) -> list[str]:
     if len(table) == 1:
         return [f"{label_of(table.index[0])} is the only arm."]
-    units = table["blocks" if "blocks" in table else "n"]
     by_mean, by_risk = (int(np.argmax(sign * table[name])) for name in ("mean", "risk"))
-    lines = [_standing("mean", table["p_best_mean"], by_mean, units.iloc[by_mean] < LEAST_TO_WIN)]
+    unsure = units_of(table)[by_mean] < LEAST_TO_WIN
+    lines = [_standing("mean", table["p_best_mean"], by_mean, unsure)]
     if type(measure) is Mean:
         return lines
     name = name_of(measure)
     lines.append(_standing(name, table["p_best"], by_risk, table["too_few"].iloc[by_risk]))
-    mean, risk = (
-        table[each].iloc[by_risk] - table[each].iloc[by_mean] for each in ("mean", "risk")
-    )
+    mean, risk = table[["mean", "risk"]].iloc[by_risk] - table[["mean", "risk"]].iloc[by_mean]
     if mean and risk:
         worse, better = ("lower", "higher")[::sign]
         lines.append(
@@ -91,6 +92,7 @@ def verdict(table: pd.DataFrame, measure: Loss | Risk, sign: int) -> list[str]:
 
 
 def _standing(name: str, chances: pd.Series, leader: int, unsure: bool) -> str:
+    """Name the leader, and the fewest rivals that bring the chance of being best to `_SURE`."""
     order = np.argsort(-chances.to_numpy(), kind="stable")
     order = np.append(leader, order[order != leader])
     rivals = order[1 : 1 + np.searchsorted(np.cumsum(chances.to_numpy()[order]), _SURE)]
@@ -103,30 +105,32 @@ def _standing(name: str, chances: pd.Series, leader: int, unsure: bool) -> str:
     return f"{label} has the best {name}."
 
 
-def too_few(table: pd.DataFrame, measure: Loss | Risk) -> list[str]:
-    if not table["too_few"].any():
-        return []
-    arms = "every arm" if table["too_few"].all() else listed(table.index[table["too_few"]])
-    size = "The number of blocks or rows" if "blocks" in table else "n"
-    return [
-        f"{size} is too small for the {name_of(measure)} of {arms}: do not rely on the intervals."
-    ]
+def too_little_data(
+    counts: pd.DataFrame, measure: Loss | Risk, too_few: np.ndarray, missed_worst: np.ndarray
+) -> list[str]:
+    """The caveats on arms that have too few observations, or none in the worst blocks."""
+    labels, lines = counts.index, []
+    if too_few.any():
+        arms = "every arm" if too_few.all() else listed(labels[too_few])
+        size = "The number of blocks or rows" if "blocks" in counts else "n"
+        lines.append(
+            f"{size} is too small for the {name_of(measure)} of {arms}: "
+            "do not rely on the intervals."
+        )
+    if missed_worst.any():
+        lines.append(
+            f"The worst quarter of the blocks holds no result of {listed(labels[missed_worst])}, "
+            "so the true risk may be far worse than it looks."
+        )
+    return lines
 
 
-def sheltered(arms: pd.Index) -> list[str]:
-    if not len(arms):
-        return []
-    return [
-        f"The worst quarter of the blocks holds no result of {listed(arms)}, so the true risk may "
-        "be far worse than it looks."
-    ]
-
-
-def strangers(labels: pd.Index, layout: Layout) -> list[str]:
-    if groups := layout.circles.max():
-        first, second = (listed(labels[layout.circles == circle]) for circle in (0, 1))
+def no_shared_block(labels: pd.Index, layout: Layout) -> list[str]:
+    """The caveat on arms that share no block, if there are any."""
+    if last := layout.groups.max():
+        first, second = (listed(labels[layout.groups == group]) for group in (0, 1))
         return [
-            f"The arms fall into {groups + 1:,} groups that share no block, so they cannot all be "
+            f"The arms fall into {last + 1:,} groups that share no block, so they cannot all be "
             f"compared. One has {first}, and another {second}."
         ]
     pairs = np.argwhere(np.triu(~layout.meet))
