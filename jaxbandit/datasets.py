@@ -30,23 +30,20 @@ __all__ = [
 class _Source(NamedTuple):
     url: str
     sha256: str
-    name: str | None = None  # Of the local file, if not the address's own.
+    name: str | None = None  # The local file's name, if it is not the last part of the address.
 
 
+_GITHUB = "https://raw.githubusercontent.com"
 _BROADBALK = _Source(
-    "https://raw.githubusercontent.com/kwstat/agridat/"
-    "5919e3fb126c9c6da48946d0e8648d410dbddc53/data/broadbalk.wheat.txt",
+    f"{_GITHUB}/kwstat/agridat/5919e3fb126c9c6da48946d0e8648d410dbddc53/data/broadbalk.wheat.txt",
     "7995a88a01b43201e9eac691f1c5a07718c5396ba2894710d56b418b3246651d",
 )
 _BROADBALK_MODERN = _Source(
-    "https://raw.githubusercontent.com/Rothamsted-Ecoinformatics/eRA2023/"
+    f"{_GITHUB}/Rothamsted-Ecoinformatics/eRA2023/"
     "73133e6439aaefa9ccd8510cd5347a8e410cdeac/metadata/rbk1/YLD6822/01-BKyld6822/yield_data.csv",
     "36c91ed31e3358ff50c7ad8d046934bdfedcc8a2a43a57a2cae0d8017ce5e8b0",
 )
-_DDOP = (
-    "https://raw.githubusercontent.com/d3group/ddop/"
-    "fad8f7f319ad1afb96fe7962cd146cb423d178be/ddop/datasets/data/"
-)
+_DDOP = f"{_GITHUB}/d3group/ddop/fad8f7f319ad1afb96fe7962cd146cb423d178be/ddop/datasets/data/"
 _YAZ_DAYS = _Source(
     _DDOP + "yaz_data.csv", "fc857e32e4338817a7c184d157cd884f63866347d2efc02dd96c8cd2877d75d9"
 )
@@ -54,7 +51,7 @@ _YAZ_DEMAND = _Source(
     _DDOP + "yaz_target.csv", "961f9202379aacb941ccc480a9ca33d56682646518a70a78e6bdf361e306b657"
 )
 _MUSHROOM = _Source(
-    "https://raw.githubusercontent.com/dmlc/xgboost/"
+    f"{_GITHUB}/dmlc/xgboost/"
     "4bc59ef7c33061d17820137253d617b051a72d65/demo/CLI/binary_classification/agaricus-lepiota.data",
     "e65d082030501a3ebcbcd7c9f7c71aa9d28fdfff463bf4cf4716a3fe13ac360e",
 )
@@ -63,18 +60,15 @@ gill_size gill_colour stalk_shape stalk_root stalk_surface_above stalk_surface_b
 stalk_colour_above stalk_colour_below veil_type veil_colour ring_number ring_type spore_colour
 population habitat"""
 _KING_COUNTY = _Source(
-    "https://raw.githubusercontent.com/mlr-org/mlr3data/"
+    f"{_GITHUB}/mlr-org/mlr3data/"
     "85e5790c5fd54aa68a64eb4ee931b75c5b7bcb2f/data-raw/kc_housing.csv.bz2",
     "a191c107519a60b2c270210953d8ff72f03663625fad702cb226e76bb7180340",
 )
 _ACTG175 = _Source(
-    "https://raw.githubusercontent.com/cran/speff2trial/"
-    "9fa954e262daa0dd8d078d8a843537467f7603df/data/ACTG175.txt",
+    f"{_GITHUB}/cran/speff2trial/9fa954e262daa0dd8d078d8a843537467f7603df/data/ACTG175.txt",
     "7b52e6b3701a1f24090ef0388f1c148d5286450f97276d9c8fbe611ce0c76779",
 )
-_OBD = (
-    "https://raw.githubusercontent.com/st-tech/zr-obp/8cbd5fa4558b7ad2ba4781546d6604e4cc3e07c4/obd/"
-)
+_OBD = f"{_GITHUB}/st-tech/zr-obp/8cbd5fa4558b7ad2ba4781546d6604e4cc3e07c4/obd/"
 _OPEN_BANDIT = {
     "bts": _Source(
         _OBD + "bts/men/men.csv",

@@ -34,7 +34,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _keep_compiled_programs() -> None:
-    """On disk, for the next command. The library leaves this choice to its user."""
+    """Cache compiled programs on disk, so that the next command starts sooner.
+
+    Only the commands do this. Importing the library changes none of JAX's settings.
+    """
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         folder = platformdirs.user_cache_path("jaxbandit") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))

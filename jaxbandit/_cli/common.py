@@ -15,7 +15,7 @@ def add_run_options(
     out: str | None,
     unset: str = "the experiment's",
 ) -> None:
-    """For a default of None, the help shows `unset`."""
+    """Add the flags of a simulation. Where a default is None, the help shows `unset` for it."""
     options = (
         ("--horizon", int, horizon, "rounds in a run"),
         ("--runs", int, runs, "runs of each policy"),

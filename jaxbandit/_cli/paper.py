@@ -20,19 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     figure = new_figure(args.out, 12, 3.8)
-    grid = {"experiment": {name: experiments.paper(name) for name in experiments.PAPER}}
+    settings = {name: experiments.paper(name) for name in experiments.PAPER}
+    grid, sizes = {"experiment": settings}, (args.horizon, args.runs, args.seed)
     # As one sweep, the experiments compile side by side.
-    everything = sweep(
-        lambda experiment: (experiment.policies, experiment.env),
-        grid,
-        args.horizon,
-        args.runs,
-        args.seed,
-    )
+    everything = sweep(lambda experiment: (experiment.policies, experiment.env), grid, *sizes)
     rows = {}
-    for (name, experiment), ax in zip(
-        grid["experiment"].items(), figure.subplots(1, 3), strict=True
-    ):
+    for (name, experiment), ax in zip(settings.items(), figure.subplots(1, 3), strict=True):
         results = everything.sel(experiment=name, drop=True)
         plot_regret(results, ax).set_title(name)
         quartiles = summary(results)[["q25", "median", "q75"]]

@@ -16,6 +16,7 @@ from jaxbandit._reports.plots import plot_regret
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The kinds of known result, each with its marker and its explanation.
 _KINDS = {
     "published": ("*", "read from the authors' figure or stored output"),
     "reference": ("o", "an independent implementation of the setting, not published"),
@@ -68,15 +69,15 @@ def _formatted(table: pd.DataFrame) -> pd.DataFrame:
         return "" if math.isnan(value) else f"{value:,.{digits}f}{margin}"
 
     columns = {
-        "ours": map(cell, table["ours"], table["error"]),
-        "reference": map(cell, table["reference"], table["reference_error"]),
-        "published": map(cell, table["published"]),
+        "ours": list(map(cell, table["ours"], table["error"])),
+        "reference": list(map(cell, table["reference"], table["reference_error"])),
+        "published": list(map(cell, table["published"])),
     }
-    cells = {name: list(column) for name, column in columns.items()}
-    return pd.DataFrame({name: each for name, each in cells.items() if any(each)}, table.index)
+    return pd.DataFrame({name: each for name, each in columns.items() if any(each)}, table.index)
 
 
 def _mark_references(ax: "Axes", rows: pd.DataFrame, horizon: int) -> None:
+    """Mark each known result at the horizon, in its policy's colour, or by name if we lack it."""
     colours = {line.get_label(): line.get_color() for line in ax.get_lines()}
     for policy, row in rows.iterrows():
         for kind, (marker, _) in _KINDS.items():

@@ -8,24 +8,22 @@ import pandas as pd
 
 from jaxbandit._core import checks
 from jaxbandit._tables.sheets import Source
-from jaxbandit._tables.trial import Columns, Trial, read_trial
+from jaxbandit._tables.trial import Trial, TrialOptions, read_trial
 from jaxbandit.losses import Entropic, Expectile, Loss, Mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, Risk
 
-MOST_ARMS = 1000
+# The most arms, and the most cells, where a cell is one arm in one context. Each cell needs a
+# bootstrap of its own, and a column with more values is seldom the treatment.
+_MOST_ARMS = 1000
 _MOST_CELLS = 2000
 _MEASURES: dict[str, Any] = {
-    "expectile": Expectile,
-    "entropic": Entropic,
-    "cvar": CVaR,
-    "quantile": Quantile,
-    "meanvariance": MeanVariance,
+    kind.__name__.lower(): kind for kind in (Expectile, Entropic, CVaR, Quantile, MeanVariance)
 }
 _RISK_FORMS = "mean, expectile:P, entropic:GAMMA, cvar:ALPHA, quantile:ALPHA or meanvariance:WEIGHT"
 
 
 class _Once(argparse.Action):
-    """A second value must not replace the first in silence."""
+    """Refuse a flag that is given two values, where argparse would silently keep the last."""
 
     def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
         if getattr(namespace, self.dest) not in (None, value):
@@ -85,10 +83,11 @@ def trial_of(args: argparse.Namespace) -> Trial:
         if not args.context:
             raise ValueError("--classes needs a --context to cut")
     source = Source(args.file, *(getattr(args, name) for name in Source._fields[1:]))
-    trial = read_trial(source, Columns(*(getattr(args, name) for name in Columns._fields)))
-    if (arms := trial.frame["arm"].nunique()) > MOST_ARMS:
+    options = TrialOptions(*(getattr(args, name) for name in TrialOptions._fields))
+    trial = read_trial(source, options)
+    if (arms := trial.frame["arm"].nunique()) > _MOST_ARMS:
         raise ValueError(
-            f"{' / '.join(args.arm)!r} has {arms:,} values, and the limit is {MOST_ARMS:,} arms. "
+            f"{' / '.join(args.arm)!r} has {arms:,} values, and the limit is {_MOST_ARMS:,} arms. "
             "Is it the column of treatments?"
         )
     if (cells := cells_of(trial.frame)) > _MOST_CELLS:
@@ -100,14 +99,8 @@ def trial_of(args: argparse.Namespace) -> Trial:
 
 
 def cells_of(frame: pd.DataFrame) -> int:
+    """The number of arms times the number of contexts."""
     return frame["arm"].nunique() * (frame["context"].nunique() if "context" in frame else 1)
-
-
-def by_context(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Without contexts, the whole frame has the name ""."""
-    if "context" not in frame:
-        return {"": frame}
-    return {str(name): part for name, part in frame.groupby("context", observed=True)}
 
 
 def settings_of(args: argparse.Namespace) -> dict[str, Any]:

@@ -10,19 +10,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from jaxbandit._cli.table_options import by_context, measure_of
-from jaxbandit._tables.values import numbers_of
+from jaxbandit._cli.table_options import measure_of
+from jaxbandit._tables.values import number_of
 from jaxbandit._trials import words
-from jaxbandit.losses import Mean
 
-Tables = dict[str, pd.DataFrame]  # By context.
+Tables = dict[str, pd.DataFrame]  # A table for each context. Without contexts, the key is "".
 
 
 def text_stream(args: argparse.Namespace) -> Any:
-    """A context for the printing. If CSV or JSON takes the output, text goes to standard error."""
+    """Check --csv and --json, and return a context manager in which to print the usual text.
+
+    If either of them takes standard output, the text goes to standard error.
+    """
     if args.csv and args.csv == args.json:
         raise ValueError("--csv and --json cannot both go to the same place. Name a file for each")
     for form in ("csv", "json"):
@@ -38,8 +39,16 @@ def text_stream(args: argparse.Namespace) -> Any:
 
 
 def for_each_context(frame: pd.DataFrame, judge: Callable[[pd.DataFrame], pd.DataFrame]) -> Tables:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Each verdict has them.
-        return {context: judge(part) for context, part in by_context(frame).items()}
+    parts = frame.groupby("context", observed=True) if "context" in frame else [("", frame)]
+    # The verdict repeats every caveat, so the warnings would say it twice.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return {str(context): judge(part) for context, part in parts}
+
+
+def goals_of(args: argparse.Namespace) -> dict[str, str]:
+    """The columns "mean" and "risk" by their printed names. Under --risk mean, there is one."""
+    name = words.name_of(measure_of(args))
+    return {"mean": "mean"} if name == "mean" else {"mean": "mean", name: "risk"}
 
 
 def print_heading(notes: list[str], args: argparse.Namespace) -> None:
@@ -54,23 +63,17 @@ def print_heading(notes: list[str], args: argparse.Namespace) -> None:
 
 
 def print_tables(tables: Tables, args: argparse.Namespace) -> None:
-    measure = measure_of(args)
-    goals = (
-        {"mean": "mean"}
-        if type(measure) is Mean
-        else {"mean": "mean", "risk": words.name_of(measure)}
-    )
+    goals = goals_of(args)
     for context, table in tables.items():
-        columns = {name: table[name] for name in ("plots", "n", "blocks") if name in table}
-        for goal, heading in goals.items():
-            columns |= _with_interval(table, goal, heading)
-        columns["chance best"] = table["p_best"].map(_percentage)
-        if vars(args).get("baseline") is not None and "risk_diff" in table:
-            for goal, heading in goals.items():
-                columns |= _with_interval(table, f"{goal}_diff", f"{heading} − baseline's")
-        shown = pd.concat(columns, axis=1).rename(columns=lambda name: name.partition("\0")[0])
+        columns = [table[name] for name in ("plots", "n", "blocks") if name in table]
+        for heading, goal in goals.items():
+            columns += _with_interval(table, goal, heading)
+        columns.append(table["p_best"].map(_percentage).rename("chance best"))
+        if vars(args).get("baseline") is not None:
+            for heading, goal in goals.items():
+                columns += _with_interval(table, f"{goal}_diff", f"{heading} − baseline's")
+        shown = pd.concat(columns, axis=1).rename_axis(index=None, columns=" / ".join(args.arm))
         title = f"{' / '.join(args.context)}: {context}\n" if context else ""
-        shown = shown.rename_axis(index=None, columns=" / ".join(args.arm))
         print(f"\n{title}{shown.to_string()}\n\n{table.attrs['verdict']}")
 
 
@@ -79,9 +82,8 @@ def export(tables: Tables, notes: list[str], args: argparse.Namespace, **more: A
     whole = whole if args.context else whole.drop(columns="context")
     if args.csv:
         labels = {name: whole[name].map(_as_text) for name in ("context", "arm") if name in whole}
-        _write(
-            whole.assign(**labels).to_csv(index=False, lineterminator="\n"), args.csv, "utf-8-sig"
-        )
+        text = whole.assign(**labels).to_csv(index=False, lineterminator="\n")
+        _write(text, args.csv, "utf-8-sig")
     if args.json:
         verdicts = {context: table.attrs["verdict"] for context, table in tables.items()}
         content = {
@@ -95,21 +97,22 @@ def export(tables: Tables, notes: list[str], args: argparse.Namespace, **more: A
 
 
 def rounded(values: Any, scale: float) -> list[str]:
-    """With three digits of `scale`."""
+    """The values as text, with as many decimals as would show three digits of `scale`."""
     decimals = max(0, 2 - math.floor(math.log10(scale))) if 0 < scale < math.inf else 3
     return ["" if math.isnan(value) else f"{value:z,.{decimals}f}" for value in values]
 
 
-def _with_interval(table: pd.DataFrame, name: str, heading: str) -> dict[str, pd.Series]:
+def _with_interval(table: pd.DataFrame, name: str, heading: str) -> list[pd.Series]:
+    """A column as text, and its interval if it has one. The narrowest interval sets the digits."""
     if f"{name}_low" not in table:
         scale = (table[name].max() - table[name].min() or abs(table[name].max())) / 3
-        return {heading: pd.Series(rounded(table[name], scale), table.index)}
+        return [pd.Series(rounded(table[name], scale), table.index, name=heading)]
     widths = table[f"{name}_high"] - table[f"{name}_low"]
     scale = max(widths[widths > 0].min(), 1e-6 * table[name].abs().max())
     value, low, high = (rounded(table[name + end], scale) for end in ("", "_low", "_high"))
     intervals = [start and f"{start} to {stop}" for start, stop in zip(low, high, strict=True)]
-    columns = {heading: value, f"95% interval\0{name}": intervals}
-    return {each: pd.Series(cells, table.index) for each, cells in columns.items()}
+    columns = {heading: value, "95% interval": intervals}
+    return [pd.Series(cells, table.index, name=each) for each, cells in columns.items()]
 
 
 def _percentage(chance: float) -> str:
@@ -119,8 +122,8 @@ def _percentage(chance: float) -> str:
 
 
 def _as_text(label: str) -> str:
-    """A spreadsheet would run some labels as formulas."""
-    formula = label.startswith(("=", "+", "-", "@")) and np.isnan(numbers_of([label], ".")[0])
+    """Put an apostrophe before a label that a spreadsheet would run as a formula."""
+    formula = label.startswith(("=", "+", "-", "@")) and math.isnan(number_of(label))
     return f"'{label}" if formula else label
 
 

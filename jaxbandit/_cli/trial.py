@@ -14,11 +14,13 @@ from jaxbandit._tables.values import spelling
 from jaxbandit._trials import words
 from jaxbandit._trials.compare import compare
 from jaxbandit._trials.rehearse import Rehearsal, rehearse
-from jaxbandit.losses import Mean
 
 _RUNS = 100
-_WORK_AT_FULL_RUNS = 5000  # Arms × cells. Beyond, fewer runs keep the time about the same.
-_MOST_REHEARSED = 300  # Cells.
+# A rehearsal's work grows as arms × cells. Beyond this much it gets fewer runs in proportion, so
+# that its time stays about the same.
+_WORK_AT_FULL_RUNS = 5000
+# With more cells than this, even a few runs are slow, so a rehearsal needs --runs.
+_MOST_REHEARSED = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         baseline = arms[0] if args.baseline is None else args.baseline
         if (part["arm"] == baseline).any():
             return compare(part, baseline=baseline, **settings)
-        table = compare(part, **settings)
+        table = compare(part, **settings)  # This context lacks the baseline, so has no differences.
         return table.assign(**dict.fromkeys(table.filter(like="_diff"), math.nan))
 
     tables, more = report.for_each_context(frame, compared), {}
@@ -81,16 +83,14 @@ def _rehearsed(frame: pd.DataFrame, args: argparse.Namespace) -> Rehearsal | Non
     )
     sizes = {"horizon": args.horizon, "runs": runs, "feedback_every": args.feedback_every}
     rehearsal = rehearse(frame, context="context" if args.context else None, **sizes, **settings)
-    table, measure, columns = rehearsal.table, settings["risk"], {}
-    for goal, name in ("mean", "mean"), ("risk", words.name_of(measure)):
+    table, goals, columns = rehearsal.table, report.goals_of(args), {}
+    for name, goal in goals.items():
         values, errors = table[f"{goal}_regret"], table[f"{goal}_error"].replace(0, math.nan)
-        pairs = (
-            report.rounded(pair, values.max() / 3) for pair in zip(values, errors, strict=True)
-        )
+        pairs = zip(*(report.rounded(x, values.max() / 3) for x in (values, errors)), strict=True)
         columns[f"by the {name}"] = [" ± ".join(filter(None, pair)) for pair in pairs]
     print(pd.DataFrame(columns, table.index.rename(None)).to_string(), end="\n\n")
-    for learner, row in table.iloc[:-1].iterrows():
-        goal = words.name_of(Mean() if learner == "mean learner" else measure)
+    # There is a learner for each goal, and then uniform play.
+    for goal, (learner, row) in zip(goals, table.iterrows(), strict=False):
         print(
             f"The {learner} needs {_duration(row['rounds'], args)} to keep its shortfall by the "
             f"{goal} under a quarter of uniform play's."
@@ -100,6 +100,7 @@ def _rehearsed(frame: pd.DataFrame, args: argparse.Namespace) -> Rehearsal | Non
 
 
 def _duration(rounds: float, args: argparse.Namespace) -> str:
+    """A number of rounds in words, counted in seasons if rewards come in batches."""
     size, over = args.feedback_every, math.isnan(rounds)
     count = args.horizon // size if over else math.ceil(rounds / size)
     unit = "rounds" if size == 1 else f"season{'s' * (count != 1)} of {size}"

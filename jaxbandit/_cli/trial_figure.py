@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit._cli.table_options import measure_of
-from jaxbandit._cli.table_report import Tables
+from jaxbandit._cli.table_report import Tables, goals_of
 from jaxbandit._reports.plots import plot_regret
 from jaxbandit._trials import words
 from jaxbandit._trials.rehearse import Rehearsal
@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# The most cells that are drawn, so that their labels stay legible. The best in each context come
+# first.
 _MOST_CELLS = 30
-_MOST_DOTS = 300  # For each cell.
+# The most observations that are drawn for a cell, chosen at random.
+_MOST_DOTS = 300
 
 
 def draw(
@@ -30,10 +33,8 @@ def draw(
     axes = figure.subplots(1, 1 if rehearsal is None else 2, squeeze=False)[0]
     _draw_arms(axes[0], frame, pd.concat(tables), args)
     if rehearsal is not None:
-        plot_regret(rehearsal.results, axes[1])
-        axes[1].set_title(
-            f"Regret by the {words.name_of(measure_of(args))}: median, 50% and 90% bands"
-        )
+        title = f"Regret by the {words.name_of(measure_of(args))}: median, 50% and 90% bands"
+        plot_regret(rehearsal.results, axes[1]).set_title(title)
     figure.suptitle(args.file.name, parse_math=False)
 
 
@@ -43,17 +44,17 @@ def _draw_arms(
     """The observations of each arm in each context, beside its mean and its risk."""
     ranks = cells["risk"].groupby(level=0).rank(method="first", ascending=args.minimise)
     shown = cells[ranks.rank(method="first") <= _MOST_CELLS]
-    groups = frame.assign(context=frame.get("context", "")).groupby(
-        ["context", "arm"], observed=True
-    )
+    frame = frame.assign(context=frame.get("context", ""))
+    groups = frame.groupby(["context", "arm"], observed=True)
     rng, places = np.random.default_rng(0), np.arange(len(shown))
     for place, cell in enumerate(shown.index):
         dots = rng.permutation(groups["reward"].get_group(cell))[:_MOST_DOTS]
         x, label = place + rng.uniform(-0.35, -0.05, len(dots)), None if place else "observations"
         ax.plot(x, dots, ".", color="grey", alpha=0.4, markersize=3, label=label)
-    # In colours and shapes that the learners' curves do not have.
-    goals = {words.name_of(measure_of(args)): ("risk", 0.22, "vC3"), "mean": ("mean", 0.08, "Dk")}
-    for label, (name, shift, look) in reversed(goals.items()):
+    # Each goal's offset and marker. The learners' curves have other colours and shapes.
+    looks = {"mean": (0.08, "Dk"), "risk": (0.22, "vC3")}
+    for label, name in goals_of(args).items():
+        shift, look = looks[name]
         (points,) = ax.plot(places + shift, shown[name], look, markersize=4, label=label)
         ax.vlines(places + shift, shown[f"{name}_low"], shown[f"{name}_high"], points.get_color())
     names = [f"{context}: {arm}" if context else arm for context, arm in shown.index]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# A heat map with more cells than this has no room to print their values.
 _MAX_ANNOTATED_CELLS = 150
 
 

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.legend import Legend
 
-_TEXT, _TICKS = 8, 7  # Points.
-_NARROWEST_PANEL = 1.05  # Inches, with its tick labels.
-_LETTERS_AN_INCH = 15
+_TEXT, _TICKS = 8, 7  # Font sizes in points: of titles and labels, and of ticks and the legend.
+_NARROWEST_PANEL = 1.05  # In inches, with its tick labels. By default, three fit a paper's column.
+_LETTERS_AN_INCH = 15  # About how many letters of a title fit in an inch, which decides its breaks.
+# What red, green and blue add to a colour's brightness in greyscale, and the most that a line may
+# have. A lighter line would vanish among the bands in print.
 _GREY_WEIGHTS, _LIGHTEST_GREY = (0.3, 0.59, 0.11), 0.42
 
 
@@ -89,7 +91,7 @@ def plot_panels(
         else:
             lines = plots.draw_distributions(ax, regret, own)
         handles |= dict(zip(names, lines, strict=True))
-        _dress(ax, title, width / columns)
+        _style_for_print(ax, title, width / columns)
         if place % columns:
             ax.set_ylabel("")
         if place + columns < len(regrets):
@@ -103,6 +105,7 @@ def plot_panels(
 
 
 def _arrangement(count: int, width: float, columns: int | None) -> tuple[int, int]:
+    """The numbers of rows and columns of panels."""
     if columns is None:
         rows = math.ceil(count / min(4, int(width / _NARROWEST_PANEL)))
         return rows, math.ceil(count / rows)
@@ -111,18 +114,18 @@ def _arrangement(count: int, width: float, columns: int | None) -> tuple[int, in
 
 
 def _print_style(index: int) -> dict[str, Any]:
+    """`line_style`, but thinner, and dark enough to show in greyscale."""
     from matplotlib.colors import to_rgb
 
-    # In greyscale, a light line would vanish in the bands.
     colour = np.array(to_rgb(f"C{index}"))
     colour *= _LIGHTEST_GREY / max(colour @ _GREY_WEIGHTS, _LIGHTEST_GREY)
     thin = {"linewidth": 1, "markersize": 3.2, "markeredgewidth": 0.7}
     return line_style(index) | thin | {"color": tuple(colour)}
 
 
-def _dress(ax: "Axes", title: str, width: float) -> None:
+def _style_for_print(ax: "Axes", title: str, width: float) -> None:
     letters = max(8, int(_LETTERS_AN_INCH * (width - 0.2)))
-    # Identifiers break after an underscore, as sentences do at a space.
+    # A passing tab lets a name such as linear_expectile break after an underscore.
     lines = textwrap.wrap(
         title.replace("_", "_\t"), letters, expand_tabs=False, replace_whitespace=False
     )
@@ -136,7 +139,7 @@ def _dress(ax: "Axes", title: str, width: float) -> None:
 
 
 def _number_ticks(axis: "Axis") -> None:
-    """A short logarithmic axis has too few powers of 10 to be read by, and too many minor ticks."""
+    """Write ticks briefly, as in 20k, and give a short logarithmic axis enough of them."""
     from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     axis.set_major_formatter(_short_number)
@@ -157,7 +160,7 @@ def _short_number(value: float, _: float) -> str:
 
 
 def _legend_that_fits(figure: "Figure", handles: list[Any]) -> "Legend":
-    """In as few rows as the figure's width allows."""
+    """A legend above the panels, in as few rows as the figure's width allows."""
     options = {"fontsize": _TICKS, "handlelength": 2.6, "columnspacing": 1, "borderpad": 0.1}
     for rows in range(1, len(handles) + 1):
         ncols = math.ceil(len(handles) / rows)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 _OUTER, _INNER = (0.05, 0.95, 0.1), (0.25, 0.75, 0.25)  # Lower and upper quantile, and opacity.
 _QUANTILE_BANDS = {"quantiles": (_OUTER, _INNER), "quartiles": (_INNER,), None: ()}
+# The most evenly spaced rounds on a curve. More would not show, and would swell a PDF.
 _MAX_POINTS = 2000
+Styles = list[dict[str, Any]]  # For each policy, the keywords of `ax.plot`.
 
 
 def plot_regret(
@@ -60,8 +62,7 @@ def plot_regret(
     regret = curves_of(results)
     ax, t = axes_or_new(ax), regret[regret.dims[-1]].values
     set_scales(ax, log)
-    styles = [line_style(len(ax.lines) + i) for i in range(regret.sizes["policy"])]
-    lines = draw_curves(ax, regret, styles, centre, band, confidence)
+    lines = draw_curves(ax, regret, _next_styles(ax, regret), centre, band, confidence)
     for name, bound in (bounds or {}).items():
         lines += ax.plot(t, np.broadcast_to(bound(t), t.shape), "--", linewidth=1, label=name)
     legend_above_curves(ax, lines)
@@ -94,8 +95,7 @@ def plot_final_regret(
     regret = finals_of(results, t)
     ax = axes_or_new(ax)
     set_scales(ax, log)
-    styles = [line_style(len(ax.lines) + i) for i in range(regret.sizes["policy"])]
-    lines = draw_distributions(ax, regret, styles)
+    lines = draw_distributions(ax, regret, _next_styles(ax, regret))
     if t is not None:
         ax.set_xlabel(f"regret after {t:,} rounds")
     legend_above_curves(ax, lines)
@@ -103,6 +103,7 @@ def plot_final_regret(
 
 
 def checked_centre(centre: str | None, band: str | None, confidence: float) -> str:
+    """Check the three options of a curve, and return `centre` with its default filled in."""
     checks.open_unit_interval("confidence", confidence)
     if band is not None:
         checks.one_of("band", band, ("quantiles", "quartiles", "interval"))
@@ -136,13 +137,9 @@ def finals_of(results: xr.Dataset, t: int | None = None) -> xr.DataArray:
 
 
 def draw_curves(
-    ax: "Axes",
-    regret: xr.DataArray,
-    styles: list[dict[str, Any]],
-    centre: str,
-    band: str | None,
-    confidence: float,
+    ax: "Axes", regret: xr.DataArray, styles: Styles, centre: str, band: str | None, level: float
 ) -> list["Line2D"]:
+    """Draw a line and its bands for each policy. `level` is the confidence of an interval."""
     dim, lines = regret.dims[-1], []
     x = regret[dim].values
     crowding = max(1, len(styles) / 2)  # Bands that overlap must stay lighter than the lines.
@@ -150,7 +147,7 @@ def draw_curves(
         style = style | ({"markevery": None} if dim == "horizon" or len(x) == 1 else {})
         middle = getattr(np, centre)(curves.values, axis=0)
         lines += ax.plot(x, middle, label=str(curves["policy"].item()), **style)
-        for low, high, opacity in _bands(curves, band, confidence):
+        for low, high, opacity in _bands(curves, band, level):
             colour = lines[-1].get_color()
             ax.fill_between(x, low, high, color=colour, alpha=opacity / crowding, linewidth=0)
     if dim == "horizon":
@@ -160,9 +157,8 @@ def draw_curves(
     return lines
 
 
-def draw_distributions(
-    ax: "Axes", regret: xr.DataArray, styles: list[dict[str, Any]]
-) -> list["Line2D"]:
+def draw_distributions(ax: "Axes", regret: xr.DataArray, styles: Styles) -> list["Line2D"]:
+    """Draw each policy's empirical distribution function, as a staircase."""
     runs, lines = regret.sizes["run"], []
     shares = np.repeat(np.arange(runs + 1) / runs, 2)[1:-1]
     for finals, style in zip(regret, styles, strict=True):
@@ -174,7 +170,13 @@ def draw_distributions(
     return lines
 
 
+def _next_styles(ax: "Axes", regret: xr.DataArray) -> Styles:
+    """A style for each policy, unlike those of the lines that the axes already have."""
+    return [line_style(len(ax.lines) + i) for i in range(regret.sizes["policy"])]
+
+
 def _bands(curves: xr.DataArray, band: str | None, confidence: float) -> list[tuple[Any, ...]]:
+    """The lower edge, upper edge and opacity of each band around one policy's curves."""
     if band == "interval":
         _, low, high = mean_with_interval("", curves, confidence).values()
         return [(low.values, high.values, 0.25)]
@@ -185,6 +187,6 @@ def _bands(curves: xr.DataArray, band: str | None, confidence: float) -> list[tu
 
 
 def _thinned(count: int) -> np.ndarray:
-    """Enough rounds for a smooth curve on a linear or a logarithmic axis."""
+    """The indices of enough rounds for a smooth curve on a linear or a logarithmic axis."""
     points = np.linspace(1, count, _MAX_POINTS), np.geomspace(1, count, _MAX_POINTS // 10)
     return np.unique(np.concatenate(points).round().astype(int)) - 1

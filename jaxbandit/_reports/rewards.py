@@ -1,7 +1,6 @@
 """The rewards themselves, as a table, for problems whose truth is not known."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ import xarray as xr
 from jaxbandit._core import checks
 from jaxbandit._numerics.risk import risk as risk_of
 from jaxbandit._reports.selection import kept_rounds, runs_of
-from jaxbandit._reports.summary import as_frame, baseline_of, mean_with_interval
+from jaxbandit._reports.summary import as_frame, mean_with_interval, paired_difference
 from jaxbandit.losses import Loss, check_measure
 from jaxbandit.risks import Risk
 
@@ -54,33 +53,26 @@ def reward_summary(
         raise ValueError("with every=, most rewards were not kept: simulate with every=1")
     if not rewards.sizes.get("t"):
         raise ValueError("results must hold some rounds: choose them with t=slice(first, last)")
-    reference = baseline_of(rewards, baseline)
+    measures: dict[str, Loss | Risk | None] = {"mean": None}
+    if risk is not None:
+        check_measure("risk", risk)
+        measures["risk"] = risk
 
     kept = kept_rounds(results)
     kept = xr.ones_like(rewards["t"], bool) if kept is None else kept
-
-    def of_each_run(measure: Callable[[np.ndarray], Any]) -> xr.DataArray:
-        return xr.apply_ufunc(
-            lambda run, played: measure(run[played]),
-            rewards,
-            kept,
-            input_core_dims=[["t"], ["t"]],
-            vectorize=True,
-        )
-
-    measures = {"mean": of_each_run(lambda run: run.mean(dtype=float))}
-    if risk is not None:
-        check_measure("risk", risk)
-        measures["risk"] = of_each_run(lambda run: _risk(risk, run))
     columns: dict[str, xr.DataArray] = {}
-    for name, values in measures.items():
+    for name, measure in measures.items():
+        of_run = partial(_measured, measure)
+        values = xr.apply_ufunc(of_run, rewards, kept, input_core_dims=[["t"]] * 2, vectorize=True)
         columns |= mean_with_interval(name, values, confidence)
-        if reference is not None:
-            difference = values - values.sel(policy=reference, drop=True)
-            columns |= mean_with_interval(f"{name}_diff", difference, confidence)
+        columns |= paired_difference(f"{name}_diff", values, baseline, confidence)
     return as_frame(columns, columns["mean"].dims)
 
 
-def _risk(loss: Loss | Risk, rewards: np.ndarray) -> float:
+def _measured(risk: Loss | Risk | None, rewards: np.ndarray, played: np.ndarray) -> float:
+    """The risk of the rounds that one run played, or their mean if `risk` is None."""
+    rewards = rewards[played]
+    if risk is None:
+        return rewards.mean(dtype=float)
     with jax.enable_x64(True):
-        return float(risk_of(loss, rewards)) if np.isfinite(rewards).all() else np.nan
+        return float(risk_of(risk, rewards)) if np.isfinite(rewards).all() else np.nan

@@ -10,14 +10,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.legend import Legend
 
-# Their numbers share no factor, so 35 policies have a pair each.
+# Five dash patterns and seven markers. Since 5 and 7 share no factor, 35 policies each get a pair
+# of their own.
 _DASHES = "-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2.5))
 _MARKERS = "os^Dv*X"
-_MARKER_SPACING = 0.22  # Of the axes' diagonal.
+_MARKER_SPACING = 0.22  # The distance between markers, as a share of the axes' diagonal.
 
 
 def line_style(index: int) -> dict[str, Any]:
-    """Markers are staggered, so that curves that coincide can still be seen."""
+    """The dashes and markers of the line with this index.
+
+    The markers of each line start at another offset, by steps of the golden ratio, so that curves
+    that coincide can still be told apart.
+    """
     return {
         "linestyle": _DASHES[index % len(_DASHES)],
         "marker": _MARKERS[index % len(_MARKERS)],
@@ -36,7 +41,7 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
 
 
 def verbatim_legend(owner: "Axes | Figure", handles: Sequence[Any], **options: Any) -> "Legend":
-    """Labels stay as they are: `$` is no formula, and `_` hides nothing."""
+    """A legend that shows labels as typed: `$` starts no formula, and `_` hides no label."""
     legend = owner.legend(handles, [" "] * len(handles), frameon=False, **options)
     for text, handle in zip(legend.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False)
@@ -44,18 +49,18 @@ def verbatim_legend(owner: "Axes | Figure", handles: Sequence[Any], **options: A
 
 
 def plain_legend(ax: "Axes", artists: list[Any], **options: Any) -> "Legend":
-    """Add to the legend that the axes have."""
+    """A verbatim legend of whatever the axes already list, followed by `artists`."""
     handles = [old for old in ax.get_legend_handles_labels()[0] if old not in artists] + artists
     return verbatim_legend(ax, handles, **options)
 
 
 def legend_above_curves(ax: "Axes", lines: list[Any]) -> None:
-    """In the upper left, with the axis extended until the curves pass under it."""
+    """Put the legend in the upper left, and extend the y axis until the curves pass under it."""
     legend = plain_legend(ax, lines, loc="upper left", handlelength=3)
     ax.autoscale_view()
     to_axes = ax.transAxes.inverted()
     box = legend.get_window_extent().transformed(to_axes)
-    if box.y0 < 0.4:
+    if box.y0 < 0.4:  # So tall a legend would squash the curves, so it goes beside the axes.
         legend.set_bbox_to_anchor((1, 1))
         return
     highest = 0.0

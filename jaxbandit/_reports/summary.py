@@ -41,36 +41,38 @@ def summary(
     """
     checks.open_unit_interval("confidence", confidence)
     regret = regret_at(results, t)
-    reference = baseline_of(regret, baseline)
-
-    quartiles = np.quantile(regret.values, [0.25, 0.5, 0.75], axis=regret.get_axis_num("run"))
-    cell = regret.isel(run=0, drop=True)
-    columns = {
-        n: cell.copy(data=q) for n, q in zip(("q25", "median", "q75"), quartiles, strict=True)
-    }
+    levels = {"q25": 0.25, "median": 0.5, "q75": 0.75}
+    columns = {name: regret.reduce(np.quantile, "run", q=q) for name, q in levels.items()}
     columns |= mean_with_interval("mean", regret, confidence)
-    if reference is not None:
-        difference = regret - regret.sel(policy=reference, drop=True)
-        columns |= mean_with_interval("diff", difference, confidence)
-    return as_frame(columns, cell.dims)
+    columns |= paired_difference("diff", regret, baseline, confidence)
+    return as_frame(columns, columns["mean"].dims)
 
 
-def baseline_of(values: xr.DataArray, baseline: str | None) -> str | None:
-    """The policy to compare with, or None if there is only one."""
+def paired_difference(
+    name: str, values: xr.DataArray, baseline: str | None, confidence: float
+) -> dict[str, xr.DataArray]:
+    """The mean difference from the baseline in the same run. A lone policy has no such columns."""
     policies = values["policy"].values.tolist()
     if baseline is not None and baseline not in policies:
         raise ValueError(f"baseline must be one of {policies}, got {baseline!r}")
-    return None if len(policies) == 1 else policies[0] if baseline is None else baseline
+    if len(policies) == 1:
+        return {}
+    reference = values.sel(policy=policies[0] if baseline is None else baseline, drop=True)
+    return mean_with_interval(name, values - reference, confidence)
 
 
 def as_frame(columns: Mapping[str, xr.DataArray], dims: Sequence[Hashable]) -> pd.DataFrame:
-    """A row for each cell. Unlike in a dataset, a column may have the name of a dimension."""
+    """A frame with a row for each combination of `dims`.
+
+    A dataset's `to_dataframe` would not do, since a column may have the name of a dimension.
+    """
     return pd.DataFrame({name: each.transpose(*dims).to_series() for name, each in columns.items()})
 
 
 def mean_with_interval(
     name: str, values: xr.DataArray, confidence: float
 ) -> dict[str, xr.DataArray]:
+    """The mean over runs and its Student interval, as `name`, `name_low` and `name_high`."""
     runs = values.sizes["run"]
     mean, margin = values.mean("run", skipna=False), np.nan
     if runs > 1:

@@ -15,13 +15,14 @@ from jaxbandit._core import checks
 from jaxbandit._reports.selection import Several, grid_of, problems_of, regret_at, titles_of
 from jaxbandit._reports.summary import mean_with_interval
 
-# As in θ̂ or x̄, which have no single character, and so no command in text.
+# Combining accents, with their commands in mathematics. Letters such as θ̂ or x̄ have no single
+# character, so LaTeX has no way to set them in text.
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0305": "bar", "\u0307": "dot"}
 
 
 class _Cell(NamedTuple):
     mean: float = math.nan
-    margin: float = math.nan
+    margin: float = math.nan  # Half the width of the mean's interval.
     bold: bool = False
 
 
@@ -75,6 +76,7 @@ def regret_table(
 
 
 def _column(regret: xr.DataArray, confidence: float, bold: bool) -> dict[str, _Cell]:
+    """One problem's cells, by the label of their row."""
     grid = [dim for dim in grid_of(regret) if regret.sizes[dim] > 1]
     regret = regret.transpose("policy", *grid_of(regret), "run")
     parts = [map(str, regret["policy"].values), *(titles_of(d, regret[d].values) for d in grid)]
@@ -89,13 +91,19 @@ def _column(regret: xr.DataArray, confidence: float, bold: bool) -> dict[str, _C
     return dict(zip(labels, cells, strict=True))
 
 
-def _rounded(cell: _Cell) -> list[str]:
-    """The mean, and the margin if there is one. A margin of mere rounding errors shows as 0."""
+def _rounded(cell: _Cell, bold: str) -> list[str]:
+    """The mean and the margin as text, as far as they are known. `bold` is a template for %.
+
+    A margin under a millionth of the mean is only rounding error, and shows as 0.
+    """
+    if not math.isfinite(cell.mean):
+        return []
     spread = cell.margin > 1e-6 * abs(cell.mean)
     leading, digits = (cell.margin, 2) if spread else (cell.mean, 4)
     places = digits - 1 - int(f"{leading:.{digits - 1}e}".split("e")[1]) if leading else 0
     numbers = [cell.mean] if math.isnan(cell.margin) else [cell.mean, cell.margin * spread]
-    return [f"{round(float(number), places):z.{max(places, 0)}f}" for number in numbers]
+    mean, *margin = (f"{round(float(number), places):z.{max(places, 0)}f}" for number in numbers)
+    return [bold % mean if cell.bold else mean, *margin]
 
 
 def _latex_text(label: str) -> str:
@@ -106,29 +114,25 @@ def _latex_text(label: str) -> str:
         rf"\ensuremath{{\{_ACCENTS[accent]}{{{encode(letter)}}}}}{encode(after)}"
         for letter, accent, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True)
     )
-    # A rule or a line break would take a leading [ or * as its own, and -- is a dash.
+    # Braces keep a rule or a line break from reading a leading [ or * as its argument, and keep --
+    # from becoming a dash.
     escaped = re.sub(r"^[\[*]|-(?=-)", r"{\g<0>}", escaped)
     return escaped.replace("|", r"\textbar{}")
 
 
 def _latex(header: list[str], rows: dict[str, list[_Cell]], confidence: float) -> str:
     def number(cell: _Cell) -> str:
-        if not math.isfinite(cell.mean):
-            return "--"
-        mean, *margin = _rounded(cell)
-        return "$" + r" \pm ".join([rf"\mathbf{{{mean}}}" if cell.bold else mean, *margin]) + "$"
+        parts = _rounded(cell, bold=r"\mathbf{%s}")
+        return "$" + r" \pm ".join(parts) + "$" if parts else "--"
 
-    body = [
-        " & ".join([_latex_text(label), *map(number, cells)]) + r" \\"
-        for label, cells in rows.items()
-    ]
+    body = [[_latex_text(label), *map(number, cells)] for label, cells in rows.items()]
     lines = [
         rf"% Mean regret and its {100 * confidence:g}% interval. Needs \usepackage{{booktabs}}.",
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
         r"\toprule",
         " & ".join(map(_latex_text, header)) + r" \\",
         r"\midrule",
-        *body,
+        *(" & ".join(row) + r" \\" for row in body),
         r"\bottomrule",
         r"\end{tabular}",
     ]
@@ -140,10 +144,7 @@ def _markdown(header: list[str], rows: dict[str, list[_Cell]]) -> str:
         return re.sub(r"[\\`*_\[\]<>|$~&]", r"\\\g<0>", " ".join(label.split()))
 
     def number(cell: _Cell) -> str:
-        if not math.isfinite(cell.mean):
-            return "–"
-        mean, *margin = _rounded(cell)
-        return " ± ".join([f"**{mean}**" if cell.bold else mean, *margin])
+        return " ± ".join(_rounded(cell, bold="**%s**")) or "–"
 
     lines = [
         list(map(text, header)),

@@ -12,7 +12,7 @@ from jaxbandit._core import checks
 from jaxbandit._reports.selection import grid_of, regret_at, varies_horizon
 from jaxbandit._reports.summary import as_frame, mean_with_interval
 
-_MOST_EDGES_LISTED = 8
+_MOST_EDGES_LISTED = 8  # The most lines in the warning about the edge. It counts any others.
 
 
 def best_point(
@@ -96,10 +96,13 @@ def held_out(results: xr.Dataset, over: str | list[str]) -> xr.Dataset:
 
 
 def _choose(results: xr.Dataset, over: Any) -> tuple[xr.DataArray, dict[str, xr.DataArray]]:
-    """The final regret of the runs to judge on, and the index of the best point on the others."""
+    """Return the final regret of the second half of the runs, and the best point of the first.
+
+    The point is an index along each dimension of `over`.
+    """
     regret = regret_at(results)
     regret = regret.assign_coords(run=regret["run"])
-    # The shortest horizon would always win.
+    # The horizon is not tuned, since the shortest would always win.
     grid = [dim for dim in grid_of(regret) if dim != "horizon" or not varies_horizon(results)]
     dims = grid if over is None else [over] if isinstance(over, str) else list(over)
     if not dims or not set(dims) <= set(grid):
@@ -125,14 +128,17 @@ def _env_keys(results: xr.Dataset) -> list[str]:
     if "axes" not in results.attrs:
         return []
     axes, games = (json.loads(results.attrs[name]) for name in ("axes", "games"))
-    # Of a long axis, only the shape and a checksum are kept.
+    # A long axis is stored as its shape and a checksum, and not as a list of values.
     sizes = [len(axis) if isinstance(axis, list) else axis["shape"][0] for axis in axes.values()]
     envs = np.reshape([hash(json.dumps(game["env"])) for game in games], sizes)
     return [key for i, key in enumerate(axes) if np.diff(envs, axis=i).any()]
 
 
 def _edges(means: xr.DataArray, dim: str) -> list[str]:
-    """Where an end beats every other value. A policy that ignores the setting ties instead."""
+    """Describe each case in which the lowest or the highest value of `dim` beats all others.
+
+    A tie does not count, so a policy that ignores the setting is not reported.
+    """
     if means[dim].dtype.kind not in "fiu" or means.sizes[dim] < 2:
         return []
     means, found = means.sortby(dim), []

@@ -1,4 +1,4 @@
-"""The rows below a header. One whose cells may have shifted, or hidden others, is refused."""
+"""Reading the rows below a header, and refusing those whose cells may be out of place."""
 
 import csv
 import re
@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+# The longest table that is read. Its cells are held as Python strings, which take much memory.
 MOST_ROWS = 1_000_000
+# How many full rows are kept to learn what each column holds: numbers, text or blanks.
 _ROWS_SAMPLED = 1000
 _NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
 Rows = Iterator[list[str]]
@@ -17,7 +19,8 @@ def body(rows: Rows, first: int, places: dict[str, int], sep: str | None) -> pd.
     header, number = next(rows), first
     numbers, columns = list[int](), {place: list[str]() for place in places.values()}
     sample: dict[int, list[str]] = {}
-    ragged: dict[tuple[str, ...], int] = {}  # The first row of each kind.
+    # For rows of the wrong width: each pattern of `_kinds`, with the first row that has it.
+    ragged: dict[tuple[str, ...], int] = {}
     try:
         for number, row in enumerate(rows, first + 1):
             whole = "".join(row)
@@ -48,7 +51,7 @@ def body(rows: Rows, first: int, places: dict[str, int], sep: str | None) -> pd.
 
 
 def _refuse_swallowed_rows(row: list[str], width: int, sep: str, number: int) -> None:
-    """A cell may hold several lines, unless each of them could as well be a row."""
+    """Refuse a cell of several lines that each look like a row, as a stray quote makes."""
     if all(line.count(sep) == width - 1 for line in sep.join(row).splitlines() if line):
         raise _stray_quote(number)
 
@@ -61,6 +64,7 @@ def _stray_quote(number: int) -> ValueError:
 
 
 def _kinds(row: list[str]) -> tuple[str, ...]:
+    """What each cell holds: "number", "text", or "" if it is blank."""
     cells = map(str.strip, row)
     return tuple(cell and ("number" if _NUMBER.fullmatch(cell) else "text") for cell in cells)
 
@@ -72,7 +76,11 @@ def _refuse_shifted_rows(
     last_used: int,
     sep: str | None,
 ) -> None:
-    """A row may lack notes at its end, or have spare empty cells, if its others look in place."""
+    """Refuse a row of the wrong width, unless the difference is harmless.
+
+    It is harmless if the row only lacks unused notes at its end, or has spare empty cells there,
+    and its other cells are of the kinds that their columns hold in the `sample` of full rows.
+    """
     usual = [set(column) for column in zip(*map(_kinds, sample.values()), strict=True)]
     for kinds, number in ragged.items():
         full = min(sample, default=number)

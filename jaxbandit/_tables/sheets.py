@@ -14,12 +14,18 @@ import pandas as pd
 from jaxbandit._tables.rows import Rows, body
 from jaxbandit._tables.values import spelling
 
-FIRST = "\0"  # Names the first column, which is always read, since it labels totals.
+# The name under which the first column is returned. It is always read, since a row of totals is
+# often labelled there. No real column has this name.
+FIRST = "\0"
 _SEPARATORS = ",", ";", "\t", "|", " "
-_LINES_SEARCHED = 200  # For the header.
+# How many lines are searched for the header. Each is parsed with every separator, so a wrong column
+# name would be slow to report without a limit. --skip-rows reaches further.
+_LINES_SEARCHED = 200
 
 
 class Source(NamedTuple):
+    """A file, and how to open it. The fields after `path` are the command's flags."""
+
     path: Path
     sep: str | None = None
     decimal: str | None = None
@@ -28,13 +34,12 @@ class Source(NamedTuple):
     sheet: str | None = None
 
 
-class Cells(NamedTuple):
-    text: pd.DataFrame  # A column for each name, and the row's number in a spreadsheet as index.
-    sep: str | None  # None for a workbook.
+Cells = tuple[pd.DataFrame, str | None]
+"""The cells, indexed by their row's number in a spreadsheet, and the separator, if there is one."""
 
 
 def read_cells(source: Source, names: list[str]) -> Cells:
-    """The header is the first row that has all the names, which also shows the separator."""
+    """Read the named columns. The header is the first row that has all the names."""
     suffix = source.path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(source, names)
@@ -63,27 +68,29 @@ def _from_text(file: Iterator[str], source: Source, names: list[str]) -> Cells:
         with contextlib.suppress(csv.Error):
             tried.append(header := next(_parsed(top[start : start + 5], sep)))
             if all(_matches(header, name) for name in names):
-                below = _glimpse(top[start + 1 : start + 6], sep)
+                below = _split_singly(top[start + 1 : start + 6], sep)
                 # A title may name the columns too, but the lines below it are of another width.
                 fits = sum(len(row) == len(header) for row in below) > len(below) / 2
-                numbered = sep in " \t" and _counts_rows(header, below)
+                numbered = sep in " \t" and _has_row_numbers(header, below)
                 found.append((sep == " ", not fits, start, sep, numbered, header))
     if not found:
         raise _no_header(source, tried, names)
+    # Prefer any separator to a space, then a header as wide as its rows, then the earliest.
     *_, sep, numbered, header = min(found)
-    start = min(each[2] for each in found if each[-1] == header)  # It may be repeated.
+    # If the header is repeated further down, start from its first appearance.
+    start = min(each[2] for each in found if each[-1] == header)
     rows = _parsed(itertools.chain(top[start:], file), sep)
     header = [""] * numbered + next(rows)
-    return Cells(body(itertools.chain([header], rows), start + 1, _places(header, names), sep), sep)
+    return body(itertools.chain([header], rows), start + 1, _places(header, names), sep), sep
 
 
-def _glimpse(lines: list[str], sep: str) -> list[list[str]]:
-    """Line by line, so that a stray quote is left for `body` to report."""
+def _split_singly(lines: list[str], sep: str) -> list[list[str]]:
+    """Split each line on its own, so that a stray quote is left for `body` to report."""
     lines = [line.strip(" \r\n") for line in lines if line.strip()]
     return [next(csv.reader([line], delimiter=sep, skipinitialspace=True)) for line in lines]
 
 
-def _counts_rows(header: list[str], below: list[list[str]]) -> bool:
+def _has_row_numbers(header: list[str], below: list[list[str]]) -> bool:
     """Whether each row starts with its number, which has no heading, as R writes it."""
     starts = [(len(row), row[0]) for row in below]
     return len(starts) > 2 and starts == [(len(header) + 1, str(i + 1)) for i in range(len(starts))]
@@ -127,7 +134,7 @@ def _from_workbook(source: Source, names: list[str]) -> Cells:
             )
         ((title, (start, places)),) = found.items()
         rows = itertools.islice(rows_of(book[title]), start, None)
-        return Cells(body(rows, start + 1, places, None), None)
+        return body(rows, start + 1, places, None), None
 
 
 def _as_text(value: Any, decimal: str) -> str:
@@ -143,7 +150,7 @@ def _matches(header: list[str], name: str) -> list[int]:
 
 
 def _places(header: list[str], names: list[str]) -> dict[str, int]:
-    """Empty unless the header has all the names."""
+    """The position of each named column, and of `FIRST`. Empty if the header lacks a name."""
     found = {name: _matches(header, name) for name in names}
     if not all(found.values()):
         return {}
@@ -155,6 +162,7 @@ def _places(header: list[str], names: list[str]) -> dict[str, int]:
 
 
 def _no_header(source: Source, tried: list[list[str]], names: list[str]) -> ValueError:
+    """The error for a file in which no row has all the names. It shows the likeliest header."""
     if not any(map(any, tried)):
         return ValueError(f"cannot read {source.path} as a table: it is empty")
 

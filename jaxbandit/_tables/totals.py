@@ -12,28 +12,28 @@ _TOTAL = re.compile(
     r"|somme|moyenne|suma|totaa?le?)[.:]?",
     re.IGNORECASE,
 )
+# How far a total may be from the true sum or mean, as a share of it, since people round their
+# totals. Far more would take ordinary rows for means.
 _ROUNDING = 0.01
 
 
-def totals_in(
-    labels: pd.DataFrame, arms: pd.Series, rewards: pd.Series
-) -> tuple[pd.Index, pd.Index]:
-    """Of the rows with a word such as "Total" among their labels: the totals, and the doubtful.
-
-    Such a word may also be a real label. So a row counts if it is alone, or if the numbers add up.
-    """
+def named_like_totals(labels: pd.DataFrame) -> np.ndarray:
+    """Whether each row has a word such as "Total" among its labels."""
     marked = np.zeros(len(labels), bool)
     for _, column in labels.items():
         marked |= column.isin([c for c in column.unique() if _TOTAL.fullmatch(tidy(c))]).to_numpy()
-    rows = labels.index[marked]
-    if len(rows) <= 1:
-        return rows, rows[:0]
+    return marked
+
+
+def add_up(rows: pd.Index, arms: pd.Series, rewards: pd.Series) -> bool:
+    """Whether every reward in these rows is the sum or the mean of some of the other rows'."""
+    marked = rewards.index.isin(rows)
     numbers = numbers_in(rewards.map(tidy))
     observed, adds_up = numbers.mask(marked), pd.Series(False, rows)
-    # A total is of the rows just above it, of its own arm's, or of all.
+    # A total may cover the rows since the last total, the rows of its own arm, or all rows.
     for groups in (np.cumsum(marked) - marked, arms.to_numpy(), np.zeros(len(arms))):
         for how in ("sum", "mean"):
             grouped = observed.groupby(groups)
             expected = grouped.transform(how).where(grouped.transform("count") > 1)[rows]
             adds_up |= np.isclose(numbers[rows], expected, rtol=_ROUNDING, atol=0)
-    return (rows, rows[:0]) if adds_up[numbers[rows].notna()].all() else (rows[:0], rows)
+    return adds_up[numbers[rows].notna()].all()

@@ -8,16 +8,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbandit._frames.columns import coded
 from jaxbandit._tables import slips
 from jaxbandit._tables.sheets import FIRST, Source, read_cells
-from jaxbandit._tables.totals import totals_in
-from jaxbandit._tables.values import as_labels, as_numbers, numbers_in, numbers_of, spelling, tidy
+from jaxbandit._tables.totals import add_up, named_like_totals
+from jaxbandit._tables.values import as_labels, as_numbers, number_of, numbers_in, spelling, tidy
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+# How many classes a numeric context is cut into, unless --classes says. More would leave fewer rows
+# in each.
 _CLASSES = 3
 
 
-class Columns(NamedTuple):
+class TrialOptions(NamedTuple):
+    """Which columns play which role, and how to read them. The fields are the command's flags."""
+
     arm: Sequence[str]
     reward: str
     context: Sequence[str] = ()
@@ -29,82 +34,87 @@ class Columns(NamedTuple):
     fill_down: bool = False
 
 
+Columns = TrialOptions
+
+
 class Trial(NamedTuple):
     frame: pd.DataFrame  # With the columns "arm", "reward", and perhaps "context" and "block".
-    notes: list[str]  # What was left out or changed.
+    notes: list[str]  # Sentences that tell the user what was left out, changed or doubted.
 
 
-def read_trial(source: Source, columns: Columns) -> Trial:
-    roles = {"arm": columns.arm, "context": columns.context, "block": columns.block}
-    named = [columns.reward, *(name for names in roles.values() for name in names)]
-    if len(set(map(str if columns.exact_labels else spelling, named))) < len(named):
+def read_trial(source: Source, options: TrialOptions) -> Trial:
+    roles = {"arm": options.arm, "context": options.context, "block": options.block}
+    named = [options.reward, *(name for names in roles.values() for name in names)]
+    if len(set(map(str if options.exact_labels else spelling, named))) < len(named):
         raise ValueError("--arm, --reward, --context and --block must name different columns")
-    conditions = [_Condition.of(text) for text in columns.where]
-    cells, sep = read_cells(source, [*named, *(each.column for each in conditions)])
+    tests = [_Test.of(text) for text in options.where]
+    cells, sep = read_cells(source, [*named, *(each.column for each in tests)])
 
     def numbers(text: pd.Series) -> pd.Series:
-        return as_numbers(text, source.decimal, sep, columns.missing)
+        return as_numbers(text, source.decimal, sep, options.missing)
 
-    cells, notes = _without_totals(cells, columns)
-    everything = cells = _filled_down(cells, columns, conditions)
-    unknown = cells.index[:0]
-    for condition in conditions:
-        text = cells[condition.column]
-        if condition.sign in _ORDERS:
-            kept = condition.ordered(numbers(text))
+    cells, notes = _without_totals(cells, options)
+    everything = cells = _filled_down(cells, options, tests)
+    unknown = cells.index[:0]  # Rows that fail a test only because its cell is blank.
+    for test in tests:
+        text = cells[test.column]
+        if test.sign in _ORDERS:
+            kept = test.ordered(numbers(text))
         else:
-            kept = condition.equal(everything[condition.column])[cells.index]
+            kept = test.equal(everything[test.column])[cells.index]
         if not kept.any():
-            raise ValueError(f"no row is left by --where {''.join(condition)!r}")
+            raise ValueError(f"no row is left by --where {''.join(test)!r}")
         unknown = unknown.union(cells.index[~kept & _is_blank(text)])
         cells = cells[kept]
-    if conditions:
+    if tests:
         notes.append(f"{len(cells):,} of {len(everything):,} rows meet --where.")
 
-    labels = {n: as_labels(cells[n], columns.missing, columns.exact_labels) for n in named[1:]}
+    labels = {n: as_labels(cells[n], options.missing, options.exact_labels) for n in named[1:]}
     # A row of units, or a footnote, has no arm. Its other cells need not be numbers.
     parts = pd.DataFrame(labels).dropna()
-    rewards = numbers(cells.loc[parts.index, columns.reward]).dropna()
+    rewards = numbers(cells.loc[parts.index, options.reward]).dropna()
     if rewards.empty:
         raise ValueError(f"no row has all of {named}")
     if len(dropped := cells.index.difference(rewards.index).union(unknown)):
         notes.append(f"Left out for a missing value: {_listed(dropped)}.")
     parts = parts.loc[rewards.index].apply(lambda column: column.cat.remove_unused_categories())
-    notes += _slips(rewards, parts[list(columns.arm)], columns.exact_labels)
+    notes += _slips(rewards, parts[list(options.arm)], options.exact_labels)
 
-    for name in columns.context:
-        if _is_measured(parts[name], columns.classes):
-            parts[name] = _cut(numbers(cells.loc[parts.index, name]), columns.classes or _CLASSES)
+    for name in options.context:
+        if _is_measured(parts[name], options.classes):
+            parts[name] = _cut(numbers(cells.loc[parts.index, name]), options.classes or _CLASSES)
             notes.append(f"{name} is cut into {parts[name].nunique()} classes of about equal size.")
     frame = pd.DataFrame({role: _joined(parts[list(n)]) for role, n in roles.items() if n})
     return Trial(frame.assign(reward=rewards), notes)
 
 
-class _Condition(NamedTuple):
+class _Test(NamedTuple):
+    """One test of --where, such as year>=2000."""
+
     column: str
     sign: str
     value: str
 
     @classmethod
-    def of(cls, text: str) -> "_Condition":
+    def of(cls, text: str) -> "_Test":
         if not (parts := re.fullmatch(r"(.+?)(==|!=|<=|>=|=|<|>)(.*)", text)):
             raise ValueError(f"--where must be such as 'site=North' or 'year>=2000', got {text!r}")
         return cls(*map(str.strip, parts.groups()))
 
     def ordered(self, numbers: pd.Series) -> pd.Series:
-        bound = numbers_of([self.value], ".")[0]
+        bound = number_of(self.value)
         if not np.isfinite(bound) or "," in self.value:
             raise ValueError(f"--where needs a plain number after {self.sign}, got {self.value!r}")
         return _ORDERS[self.sign](numbers, bound)
 
     def equal(self, text: pd.Series) -> pd.Series:
-        """To the value, or to one of several between bars, however either is spelt."""
+        """Which cells pass = or !=. The value may be several between bars, spelt in any way."""
         cells, found = pd.Series(text.unique()), []
         tidied = cells.map(tidy)
         for value in map(tidy, self.value.split("|")):
             same = tidied.map(spelling) == spelling(value)
             for mark in ".,":
-                same |= numbers_of(tidied, mark) == numbers_of([value], ".")[0]
+                same |= tidied.apply(number_of, mark=mark) == number_of(value)
             if not same.any():
                 raise ValueError(
                     f"--where: column {self.column!r} never holds {value!r}. It has "
@@ -114,22 +124,26 @@ class _Condition(NamedTuple):
         return text.isin(found) != (self.sign == "!=")
 
 
-def _without_totals(cells: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, list[str]]:
-    labels = cells[[FIRST, *columns.arm, *columns.block, *columns.context]]
-    totals, doubtful = totals_in(labels, cells[columns.arm[0]], cells[columns.reward])
-    if columns.exact_labels or not (len(totals) or len(doubtful)):
+def _without_totals(cells: pd.DataFrame, options: TrialOptions) -> tuple[pd.DataFrame, list[str]]:
+    """Drop the rows with a label such as "Total", and say so.
+
+    Such a word may also be a real label. So several such rows are dropped only if they add up.
+    """
+    labels = cells[[FIRST, *options.arm, *options.block, *options.context]]
+    if options.exact_labels or not len(rows := labels.index[named_like_totals(labels)]):
         return cells, []
-    if len(doubtful):
-        return cells, [f"Kept, though labelled like totals: {_listed(doubtful)}. See --where."]
-    return cells.drop(totals), [f"Left out as totals: {_listed(totals)}."]
+    if len(rows) > 1 and not add_up(rows, cells[options.arm[0]], cells[options.reward]):
+        return cells, [f"Kept, though labelled like totals: {_listed(rows)}. See --where."]
+    return cells.drop(rows), [f"Left out as totals: {_listed(rows)}."]
 
 
 def _slips(rewards: pd.Series, arms: pd.DataFrame, exact_labels: bool) -> list[str]:
+    """Notes on rewards and labels that look like typing errors."""
     notes = []
-    if len(wild := slips.wild(rewards)):
+    if len(outliers := slips.outliers(rewards)):
         notes.append(
-            f"Kept, though far from the other results: {_listed(wild.index)}. Is "
-            f"{wild.iloc[0]:g} a slip, in another unit, or a mark for --missing?"
+            f"Kept, though far from the other results: {_listed(outliers.index)}. Is "
+            f"{outliers.iloc[0]:g} a slip, in another unit, or a mark for --missing?"
         )
     for name in [] if exact_labels else arms:
         for label, twin in slips.misspelt(arms[name]).items():
@@ -138,20 +152,19 @@ def _slips(rewards: pd.Series, arms: pd.DataFrame, exact_labels: bool) -> list[s
     return notes
 
 
-def _filled_down(
-    cells: pd.DataFrame, columns: Columns, conditions: list[_Condition]
-) -> pd.DataFrame:
-    """Merged cells hold their label in the first row alone, and people type tables so too."""
-    names = [*columns.arm, *columns.context, *columns.block, *(each.column for each in conditions)]
-    for name in sorted(set(names) - {columns.reward}):
+def _filled_down(cells: pd.DataFrame, options: TrialOptions, tests: list[_Test]) -> pd.DataFrame:
+    """Repeat the label above in each blank cell if --fill-down says so, or refuse many blanks.
+
+    Merged cells hold their label in their first row alone, and people type tables in that way too.
+    """
+    names = [*options.arm, *options.context, *options.block, *(each.column for each in tests)]
+    for name in sorted(set(names) - {options.reward}):
         blank = _is_blank(cells[name])
-        if columns.fill_down:
-            cells = cells.assign(
-                **{name: cells[name].where(~blank).ffill().where(~blank.cummin(), "")}
-            )
+        if options.fill_down:
+            cells = cells.assign(**{name: cells[name].mask(blank).ffill().mask(blank.cummin(), "")})
             continue
-        doubtful = blank.any() and not blank.iloc[0] and (name, "!=", "") not in conditions
-        if doubtful and blank[~_is_blank(cells[columns.reward])].mean() >= 0.5:
+        doubtful = blank.any() and not blank.iloc[0] and (name, "!=", "") not in tests
+        if doubtful and blank[~_is_blank(cells[options.reward])].mean() >= 0.5:
             raise ValueError(
                 f"column {name!r} is empty in most rows, as under merged cells. To repeat the "
                 f"value above, pass --fill-down. To leave them out, pass --where '{name}!='"
@@ -164,16 +177,18 @@ def _is_blank(text: pd.Series) -> pd.Series:
 
 
 def _is_measured(context: pd.Series, classes: int | None) -> bool:
-    """Whether it is an amount, such as rainfall, and not a class, such as a year."""
+    """Whether a context is an amount, such as rainfall, and not a class, such as a year."""
     values = numbers_in(context.cat.categories.to_series())
     if values.isna().any():
         return False
     if classes is not None:
         return len(values) > classes
+    # Whole numbers may be years or codes, so it takes more of them to make an amount.
     return len(values) > (10 if (values % 1).any() else 50)
 
 
 def _cut(values: pd.Series, classes: int) -> pd.Series:
+    """Cut the values into classes of about equal size, each named by its range."""
     edges = np.quantile(values, np.arange(1, classes) / classes, method="inverted_cdf")
     groups = values.groupby(np.searchsorted(edges, values))
     names = [f"{part.min():.10g} to {part.max():.10g}" for _, part in groups]
@@ -181,13 +196,14 @@ def _cut(values: pd.Series, classes: int) -> pd.Series:
 
 
 def _joined(parts: pd.DataFrame) -> pd.Series:
+    """Several columns of labels as one, with labels such as "Alder / 48"."""
     if parts.shape[1] == 1:
         return parts.iloc[:, 0]
-    groups = parts.groupby(list(parts), observed=True)
-    names = [" / ".join(key) for key in groups.size().index]
+    codes, combinations = coded(parts, list(parts))
+    names = [" / ".join(each) for each in combinations]
     if len(set(names)) < len(names):
         raise ValueError(f"two combinations of {list(parts)} read alike. Remove ' / ' from a label")
-    return pd.Series(pd.Categorical.from_codes(groups.ngroup(), names), parts.index)
+    return pd.Series(pd.Categorical.from_codes(codes, names), parts.index)
 
 
 def _listed(rows: pd.Index) -> str:

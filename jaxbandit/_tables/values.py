@@ -8,30 +8,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_MISSING = {"", "NA", "N/A", "#N/A", "*"}
-_NO_NUMBER = {"NAN", "NULL", "NONE", "<NA>", ".", "-", "–", "—"}
+_MISSING = {"", "NA", "N/A", "#N/A", "*"}  # The usual marks of a gap. --missing replaces them.
+_NO_NUMBER = {"NAN", "NULL", "NONE", "<NA>", ".", "-", "–", "—"}  # Gaps, if among numbers.
 _TRUTHS = {"TRUE": 1.0, "YES": 1.0, "FALSE": 0.0, "NO": 0.0}
 _DITTO = {'"', "''", "”", "″", "〃", "ditto"}
 _AMOUNT = re.compile(
     r"(?P<sign>[-+]?)(?P<currency>[$€£¥]?) ?(?P<later_sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?)(?P<exponent>[eE][-+]?\d+)? ?(?P<unit>[%$€£¥]?)"
 )
+# For each decimal mark, the ways to group the digits before it.
 _DIGITS = {
     mark: re.compile(
-        rf"(\d*|[1-9]\d{{0,2}}([{other}'’ ])\d{{3}}(\2\d{{3}})*"  # Plain, in thousands,
-        rf"|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?"  # or in lakhs.
+        rf"(\d*|[1-9]\d{{0,2}}([{other}'’ ])\d{{3}}(\2\d{{3}})*"  # 1234567, or 1,234,567
+        rf"|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?"  # 12,34,567, as in India
     )
     for mark, other in (".,", ",.")
 }
 
 
 def tidy(text: str) -> str:
-    """Without the differences that cannot be seen."""
+    """The text without invisible differences: in spacing, and in how accents are encoded."""
     return " ".join(unicodedata.normalize("NFC", text.replace("\u200b", "")).split())
 
 
 def spelling(text: str) -> str:
-    """What is left of a name without its case, accents, spaces and closing punctuation."""
+    """A name without its case, accents, spaces and closing punctuation, for loose matching."""
     plain = re.sub(r"[\s_\u0300-\u036f\ufeff]", "", unicodedata.normalize("NFKD", text))
     return re.sub("[‐-—−]", "-", plain).replace("’", "'").casefold().rstrip(".,;:")
 
@@ -39,13 +40,17 @@ def spelling(text: str) -> str:
 def is_missing(label: str, missing: Collection[str] | None) -> bool:
     if missing is not None:
         return label == "" or label in missing
-    return label.upper() in _MISSING and label != "Na"  # That is sodium.
+    return label.upper() in _MISSING and label != "Na"  # "Na" may be sodium.
 
 
 def as_numbers(
     text: pd.Series, decimal: str | None, sep: str | None, missing: Collection[str] | None
 ) -> pd.Series:
-    """The decimal mark is the one under which every cell is a number, if only one is."""
+    """The column as numbers, with NaN for gaps.
+
+    Unless `decimal` is given, the decimal mark is the one under which every cell is a number. If
+    both marks work and could give different values, the column is refused.
+    """
     codes, cells = pd.factorize(text)
     cells = [tidy(cell) for cell in cells]
     absent = np.array(
@@ -53,26 +58,24 @@ def as_numbers(
         bool,
     )
     readings = {mark: numbers_of(cells, mark) for mark in decimal or ".,"}
-    failures = {
-        mark: np.flatnonzero(~np.isfinite(each) & ~absent) for mark, each in readings.items()
-    }
+    failures = {mark: np.flatnonzero(~np.isfinite(x) & ~absent) for mark, x in readings.items()}
     mark = min(failures, key=lambda mark: len(failures[mark]))
 
     def cell(code: Any) -> str:
-        row = text.index[np.argmax(codes == code)]
-        return f"row {row} of column {text.name!r} holds {cells[code]!r}"
+        return f"{_first_place(text, codes == code)} holds {cells[code]!r}"
 
     if len(failures[mark]):
         other, code = ".,".replace(mark, ""), failures[mark][0]
         hint = "Write a plain number, or NA if it is missing"
-        if np.isfinite(numbers_of([cells[code]], other)[0]):
+        if np.isfinite(number_of(cells[code], other)):
             hint = (
                 f"The decimal mark is {mark!r} here. If it is {other!r}, pass --decimal {other!r}"
             )
         raise ValueError(f"{cell(code)}, which is not a finite number. {hint}")
     if decimal is None and not len(failures[","]) and not len(failures["."]):
         differ = np.flatnonzero((readings["."] != readings[","]) & ~absent)
-        # Three decimals after a point are usual, except where semicolons separate.
+        # "1,234" is always in doubt. "1.234" is taken for a decimal, except in a file that is
+        # separated by semicolons, where the point may well group thousands.
         if doubtful := [code for code in differ if sep == ";" or "," in cells[code]]:
             raise ValueError(
                 f"{cell(doubtful[0])}, which may be {readings['.'][doubtful[0]]:g} or "
@@ -86,13 +89,13 @@ def as_numbers(
 
 
 def numbers_of(cells: Iterable[str], mark: str) -> np.ndarray:
-    """NaN for a cell that is no number under this decimal mark."""
-    return np.array([_number(cell, mark) for cell in cells], float)
+    return np.array([number_of(cell, mark) for cell in cells], float)
 
 
-def _number(cell: str, mark: str) -> float:
+def number_of(cell: str, mark: str = ".") -> float:
+    """The number that a cell holds under this decimal mark, or NaN if it holds none."""
     cell = cell.replace("−", "-").replace("–", "-")
-    if cell.startswith("(") and cell.endswith(")"):  # As accountants write a loss.
+    if cell.startswith("(") and cell.endswith(")"):  # Accountants write a loss in brackets.
         cell = "-" + cell[1:-1]
     parts = _AMOUNT.fullmatch(cell)
     if not parts or not _DIGITS[mark].fullmatch(parts["digits"]):
@@ -106,15 +109,13 @@ def _number(cell: str, mark: str) -> float:
 
 
 def as_labels(text: pd.Series, missing: Collection[str] | None, exact: bool) -> pd.Series:
-    """Labels as written, in numeric order if they are all numbers."""
+    """The column as categories, spelt as written, in numeric order if they are all numbers."""
     codes, cells = pd.factorize(text)
     cells = np.array([None if is_missing(cell, missing) else cell for cell in map(tidy, cells)])
     labels = pd.Series(cells, dtype=object).dropna().drop_duplicates()
     if len(dittos := labels[labels.str.lower().isin(_DITTO)]):
-        row = text.index[np.argmax(codes == dittos.index[0])]
-        raise ValueError(
-            f"row {row} of column {text.name!r} holds a ditto mark. Write the value out"
-        )
+        place = _first_place(text, codes == dittos.index[0])
+        raise ValueError(f"{place} holds a ditto mark. Write the value out")
     numbers, spellings = numbers_in(labels), labels.map(spelling)
     meanings = numbers.astype(object).where(numbers.notna(), spellings)
     if len(twins := labels[meanings.duplicated(keep=False)]) and not exact:
@@ -127,6 +128,10 @@ def as_labels(text: pd.Series, missing: Collection[str] | None, exact: bool) -> 
 
 
 def numbers_in(labels: pd.Series) -> pd.Series:
-    """Under the decimal mark that reads the most. NaN for a label that is no number."""
+    """The labels as numbers, under the decimal mark that reads most of them. Others are NaN."""
     readings = [pd.Series(numbers_of(labels, mark), labels.index) for mark in ".,"]
     return max(readings, key=pd.Series.count)
+
+
+def _first_place(text: pd.Series, rows: np.ndarray) -> str:
+    return f"row {text.index[np.argmax(rows)]} of column {text.name!r}"

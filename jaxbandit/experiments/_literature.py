@@ -27,18 +27,20 @@ from jaxbandit.risks import CVaR
 
 
 class Row(NamedTuple):
-    policy: Policy | None  # None for one that we do not have.
+    """A policy and its known mean final regrets, as in the columns of `Reproduction.table`."""
+
+    policy: Policy | None  # None for a published policy that this library does not have.
     reference: float = math.nan
     reference_error: float = math.nan
     published: float = math.nan
 
 
-Problems = dict[str, tuple[envs.Env, dict[str, Row]]]
+Problems = dict[str, tuple[envs.Env, dict[str, Row]]]  # By name: the environment, and its rows.
 
 
 class Study(NamedTuple):
     title: str
-    problems: Callable[[], Problems]
+    problems: Callable[[], Problems]  # A function, so that importing builds and downloads nothing.
     horizon: int
     runs: int
     notes: str
@@ -63,7 +65,7 @@ def _cvar() -> Problems:
 
 
 def _cvar_features() -> Problems:
-    env = envs.Linear([-1, 1, 0.5, -0.5], _in_cube, envs.GaussianNoise(CVaR(0.1), _noisier))
+    env = envs.Linear([-1, 1, 0.5, -0.5], _in_cube, envs.GaussianNoise(CVaR(0.1), _noise_of_action))
     rows = {
         "AutoBandit(CVaR)": Row(AutoBandit(CVaR(0.1)), 210, 16),
         "AutoBandit(Mean)": Row(AutoBandit(Mean()), 2338),
@@ -132,11 +134,12 @@ def _in_cube(key: Array) -> Array:
     return _draws.uniform(key, (10, 4))
 
 
-def _noisier(action: Array) -> Array:
+def _noise_of_action(action: Array) -> Array:
     return 0.1 + 2 * action[0]
 
 
 def _in_clipped_square(key: Array) -> Array:
+    """50 uniform points of a square. Those outside the unit disc are moved to its rim."""
     points = 2 * _draws.uniform(key, (50, 2)) - 1
     return points / jnp.maximum(jnp.linalg.norm(points, axis=1, keepdims=True), 1)
 
@@ -147,6 +150,8 @@ def _in_disc(key: Array) -> Array:
 
 
 class _Turning(eqx.Module):
+    """Turns θ* by a quarter of a circle over the first 3,000 rounds, and then holds it still."""
+
     def __call__(self, theta: Array, t: Array) -> Array:
         return _at_angle(np.pi / 2 * jnp.minimum(t.astype(theta.dtype) / 3000, 1))
 

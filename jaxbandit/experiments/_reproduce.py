@@ -13,8 +13,9 @@ from jaxbandit.experiments._literature import STUDIES
 LITERATURE = {name: study.title for name, study in STUDIES.items()}
 """What `reproduce` can run, each name with a line on it."""
 
+# About how many rounds of each run are kept: enough to draw a curve, in little memory.
 _KEPT_ROUNDS = 500
-_OTHERS = ["reference", "reference_error", "published"]
+_KNOWN = ["reference", "reference_error", "published"]
 
 
 class Reproduction(NamedTuple):
@@ -90,9 +91,9 @@ def reproduce(
             ours = final.loc[label] if label in policies else pd.Series(dtype=float)
             rows[problem, label] = ours.mean(), ours.sem(), *row[1:]
     index = pd.MultiIndex.from_tuples(rows, names=["problem", "policy"])
-    table = pd.DataFrame(rows.values(), index, ["ours", "error", *_OTHERS], dtype=float)
+    table = pd.DataFrame(rows.values(), index, ["ours", "error", *_KNOWN], dtype=float)
     if horizon == study.horizon:
         return Reproduction(table, results, study.notes)
-    table[_OTHERS] = math.nan
+    table[_KNOWN] = math.nan
     notes = f"{study.notes} Any references are for {study.horizon:,} rounds, so they are left out."
     return Reproduction(table.dropna(how="all"), results, notes)
