@@ -2,33 +2,40 @@ PYTHON ?= python3
 # The newest JAX may need a newer Python than the default one.
 NEWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --dist worksteal
-# Most of a small test's time is compilation, which this halves.
-UNOPTIMISED := --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true
-# XLA's older code generator saves the slow tests another quarter, in the versions that have it.
+PYTEST := $(BIN)/pytest -n 2
+# Most of a small test's time is compilation, so these trade the speed of a program for less of it.
+UNOPTIMISED := --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true \
+	--xla_cpu_parallel_codegen_split_count=1
+# XLA's older code generator takes half as long on small programs, in the versions that have it.
 OLDER := --xla_cpu_use_fusion_emitters=false
 IF_KNOWN = $(shell exec 2>/dev/null; XLA_FLAGS=$(1) $(BIN)/python -c "import jax; jax.devices()" && echo $(1))
+CHEAPLY = XLA_FLAGS="$(UNOPTIMISED) $(call IF_KNOWN,$(OLDER))" JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
 SMOKE := -m pytest -q -p no:cacheprovider tests/test_smoke.py
 
-.PHONY: run test test-all test-versions lint docs bench gpu-check
+.PHONY: run test test-all validate test-versions lint docs bench gpu-check
 
 run: .venv/.base
 	$(BIN)/jaxbandit paper
 
 test: .venv/.dev
-	XLA_FLAGS="$(UNOPTIMISED)" $(PYTEST) -m "not slow and not full_size"
+	$(CHEAPLY) $(PYTEST) --dist loadgroup -m "not (slow or full_size or validate)"
 
 test-all: test
-	XLA_FLAGS="$(UNOPTIMISED) $(call IF_KNOWN,$(OLDER))" $(PYTEST) -m "slow and not full_size"
-	$(PYTEST) -m full_size
+	$(CHEAPLY) $(PYTEST) --dist loadgroup -m "slow and not (full_size or validate)"
+	$(PYTEST) --dist loadgroup -m "full_size and not validate"
+
+# Compiled as users compile it, which is also how the releases' play is checked here.
+validate: .venv/.dev
+	$(PYTEST) --dist worksteal -m validate
+	$(PYTEST) --dist loadgroup tests/test_released.py
 
 test-versions:
 	$(PYTHON) -m venv .venv/lowest
 	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
-	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/constraints.txt -e . pytest hypothesis
+	.venv/lowest/bin/pip install --quiet --no-compile --constraint .venv/lowest/constraints.txt -e . pytest hypothesis
 	.venv/lowest/bin/python $(SMOKE)
 	$(NEWEST_PYTHON) -m venv .venv/newest
-	.venv/newest/bin/pip install --quiet --upgrade --upgrade-strategy eager -e . pytest hypothesis
+	.venv/newest/bin/pip install --quiet --no-compile --upgrade --upgrade-strategy eager -e . pytest hypothesis
 	.venv/newest/bin/python $(SMOKE)
 
 lint: .venv/.dev
@@ -47,7 +54,7 @@ bench: .venv/.bench
 
 # In the active environment, since that is where a JAX for the GPU is.
 gpu-check:
-	timeout 240 $(PYTHON) -m pytest -v tests/engine/test_gpu.py
+	timeout 240 $(PYTHON) -m pytest -v -m "not validate" tests/engine/test_lockstep.py
 	timeout 230 $(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:

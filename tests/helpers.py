@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import os
 import re
 import subprocess
@@ -21,10 +22,24 @@ needs_data = pytest.mark.skipif(
 )
 
 
-def quick_only(cases, *quick):
-    """Parameters of which all but those named are left to `make test-all`."""
-    assert set(quick) <= set(cases)
-    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+def quick_only(cases, *quick, validate=()):
+    """Parameters of which all but those named are left to `make test-all`, or `make validate`."""
+    assert {*quick, *validate} <= set(cases)
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(validate, pytest.mark.validate)
+    return [pytest.param(case, marks=marks.get(case, pytest.mark.slow)) for case in cases]
+
+
+def in_pairs(first, second, *quick):
+    """All pairs, of which `make test-all` takes just enough to meet each value on either side."""
+    first, second = list(first), list(second)
+    count = max(len(first), len(second))
+    covering = {(first[i % len(first)], second[i % len(second)]) for i in range(count)}
+    assert set(quick) <= set(itertools.product(first, second))
+    marks = dict.fromkeys(covering, pytest.mark.slow) | dict.fromkeys(quick, ())
+    return [
+        pytest.param(*pair, marks=marks.get(pair, pytest.mark.validate))
+        for pair in itertools.product(first, second)
+    ]
 
 
 class CountingExecutor(ThreadPoolExecutor):
@@ -56,6 +71,11 @@ def keys(count, seed=0):
     return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(count))
 
 
+@jax.jit(static_argnames="draws")
+def drawn_arms(policy, state, features, mask, draws=20_000):
+    return jax.vmap(lambda key: policy.choose(state, key, features, mask).arm)(keys(draws))
+
+
 @jax.jit
 def replay(policy, state, features, arms, rewards):
     """Teach a policy a history. Return its last state, and its scores before each round."""
@@ -69,12 +89,13 @@ def replay(policy, state, features, arms, rewards):
 
 
 def run_python(code, *args, **env):
-    """In a new process, which can import what this one can."""
+    """In a new process, which can import what this one can. A variable set to None is removed."""
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | env
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, args)],
         capture_output=True,
         text=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | env,
+        env={name: value for name, value in env.items() if value is not None},
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -188,13 +188,15 @@ def lesson(name, t):
 
 
 @eqx.filter_jit
-def _taught(policy, state, features, arm, reward):
+def _taught(policy, state, features, arm, reward, committed):
     choice = jb.Choice(arm, -1.0, True)
-    return policy.learn(policy.commit(state, features, choice), features, choice, reward)
+    state = jax.lax.cond(committed, lambda: policy.commit(state, features, choice), lambda: state)
+    return policy.learn(state, features, choice, reward)
 
 
-def taught(policy, state, features, arm, reward):
-    return _taught(policy, state, features, np.array(arm, np.int32), np.array(reward, float))
+def taught(policy, state, features, arm, reward, committed=True):
+    lesson = np.array(arm, np.int32), np.array(reward, float), np.array(committed)
+    return _taught(policy, state, features, *lesson)
 
 
 @eqx.filter_jit

@@ -25,13 +25,13 @@ UNCHANGED = [name for name in POLICIES if name not in REDRAWN + IMPROVED]
 
 @pytest.mark.parametrize("problem", PROBLEMS)
 @pytest.mark.parametrize("name", UNCHANGED)
-@pytest.mark.full_size
+@pytest.mark.slow
 def test_a_seed_gives_the_same_play_in_float64(name, problem):
     expected = np.load(FOLDER / "actions.npz")[f"{name}/{problem}"]
     np.testing.assert_array_equal(released.play(name, problem), expected)
 
 
-@pytest.mark.parametrize("name", quick_only(POLICIES, *UNCHANGED, *REDRAWN, "auto"))
+@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb", "exact", "ogd", "ucb", "uniform"))
 def test_a_state_of_format_1_opens_and_is_saved_again_whole(name, tmp_path):
     policy, spec = POLICIES[name], released.spec(name)
     state = jb.load_state(FOLDER / "states" / f"{name}.eqx", policy, spec)
@@ -40,7 +40,7 @@ def test_a_state_of_format_1_opens_and_is_saved_again_whole(name, tmp_path):
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), again, state)
 
 
-@pytest.mark.parametrize("name", quick_only(UNCHANGED, "exact", "thompson_mean", "exp3"))
+@pytest.mark.parametrize("name", quick_only(UNCHANGED, "exact", "exp3"))
 def test_a_state_of_format_1_goes_on_as_it_did(name):
     state = jb.load_state(FOLDER / "states" / f"{name}.eqx", POLICIES[name], released.spec(name))
     state, arms = released.drive(name, state, range(TAUGHT, HORIZON))
@@ -62,6 +62,7 @@ def test_a_state_of_format_1_keeps_what_thompson_sampling_had_learnt(name):
         np.testing.assert_allclose(state.theta, FOLLOWING[f"{name}/theta"], atol=2e-5)
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_of_format_1_loads_and_resumes(tmp_path):
     out, whole = tmp_path / "sweep", jb.load(FOLDER / "half_sweep.nc")
     shutil.copytree(FOLDER / "half_sweep", out)

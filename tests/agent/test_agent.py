@@ -46,7 +46,7 @@ def without_times(log):
     return log.drop(columns="chosen_at")
 
 
-@pytest.mark.parametrize("name", quick_only(POLICIES, "exp3"))
+@pytest.mark.parametrize("name", quick_only(POLICIES, "exp3", validate=["ucb", "beta", "softmax"]))
 def test_it_learns_and_goes_on_from_its_file_as_if_unbroken(name, tmp_path):
     def play(agent, reopened):
         rng = np.random.default_rng(0)
@@ -83,6 +83,7 @@ def test_it_scores_as_numpy_does_and_outlives_its_horizon():
     np.testing.assert_allclose(agent.estimates()[["n", "mean"]], np.c_[pulls, totals / pulls])
 
 
+@pytest.mark.slow
 def test_an_estimated_probability_is_the_true_one():
     agent = jb.Agent(jb.BetaThompson(), ["a", "b"])
     agent.learn_from(pd.DataFrame({"arm": [*"aab"], "y": [1, 1, 0]}), arm="arm", reward="y")

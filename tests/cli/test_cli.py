@@ -30,8 +30,10 @@ def run(tmp_path, capsys, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1000, 5000)])
-@pytest.mark.full_size
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("unit", "offset"), [pytest.param(1, 0, marks=pytest.mark.validate), (1000, 5000)]
+)
 def test_trial_tells_the_safe_arm_from_the_best_mean_in_any_units(run, tmp_path, unit, offset):
     rows = [(arm, y * unit + offset) for arm, y in SAFE_AND_RISKY]
     printed = run("trial", rows, "--horizon=600", "--runs=20", "--out=a.svg", "--json=a.json")
@@ -157,7 +159,12 @@ print("/jax/compilation_cache/cache_misses" in events)
         "--out",
         tmp_path / "a.png",
     )
-    env = {"JAX_ENABLE_COMPILATION_CACHE": "true", "HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
+    env = {
+        "JAX_COMPILATION_CACHE_DIR": None,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": None,
+        "HOME": str(tmp_path),
+        "XDG_CACHE_HOME": "",
+    }
     first, second = (run_python(code, *args, "--horizon", 20, **env) for _ in range(2))
     assert first.endswith("True\n")
     assert second == first.removesuffix("True\n") + "False\n"

@@ -17,7 +17,12 @@ def run_examples(text):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {"__name__": __name__})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+# A page takes long, so any free worker may take the next.
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=pytest.mark.xdist_group(page.stem)) for page in PAGES],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_a_pages_links_lead_somewhere_and_its_examples_run(page, tmp_path, monkeypatch):
     text = page.read_text()
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):

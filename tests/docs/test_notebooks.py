@@ -16,7 +16,12 @@ def figures(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+# Each has a process of its own, so any free worker may take the next.
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=pytest.mark.xdist_group(path.name)) for path in NOTEBOOKS],
+    ids=lambda path: path.stem,
+)
 def test_a_notebook_draws_its_stored_figures_at_a_small_size(path):
     notebook = nbformat.read(path, as_version=4)
     if path.stem in ON_REAL_DATA and not os.environ.get("JAXBANDIT_DATA"):

@@ -7,36 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import internals
 import jaxbandit as jb
 from catalogue import LINEAR_POLICIES
-from helpers import EXPECTILE, keys, quick_only, run_python
+from helpers import quick_only, run_python
 from jaxbandit._engine import chunks, strategy
 from jaxbandit._engine.cpu import draws, kernel, threefry
 from jaxbandit._engine.cpu.draws import separate_draws
 from jaxbandit._engine.in_turn import compile_in_turn
 from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._numerics.linalg import Metric
-from jaxbandit._study.jobs import JobMaker
-from jaxbandit._study.timeline import Timeline
 
 pytestmark = pytest.mark.usefixtures("x64")
 ENV = jb.envs.linear_expectile()
 ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a CPU's strategy")
-POLICIES = LINEAR_POLICIES | {
-    "auto": jb.AutoBandit(EXPECTILE),
-    "thompson": jb.Thompson(EXPECTILE),
-    "squarecb": jb.SquareCB(EXPECTILE, refit_growth=1.1),
-}
 
 
-def job_of(policy, horizon, every=1, feedback_every=1):
-    return JobMaker(Timeline.of(every, horizon), 3, "action", feedback_every).jobs(
-        {"": policy}, ENV
-    )[""]
+def job_of(policy, horizon, **options):
+    return internals.job_of(policy, ENV, horizon, seed=3, **options)
 
 
 def play(program, job, runs):
-    return program.play(job, runs, cancelled=lambda: False).records
+    return internals.play(program, job, runs).records
 
 
 @pytest.fixture
@@ -44,19 +36,6 @@ def uncompiled():
     chunks._program.cache_clear()
     yield
     chunks._program.cache_clear()
-
-
-@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb"))
-def test_a_run_is_the_same_alone_in_a_batch_in_chunks_and_in_lockstep(name):
-    policy, horizon = POLICIES[name], 307
-    simulated = jb.simulate(policy, ENV, horizon, 7, seed=3, record="action").action.values[0]
-    batch = jax.vmap(lambda key: jb.rollout(policy, ENV, key, horizon).action)(keys(7, seed=3))
-    np.testing.assert_array_equal(batch, simulated)
-    alone = jb.simulate(policy, ENV, horizon, 1, seed=3, record="action").action.values[0]
-    np.testing.assert_array_equal(alone, simulated[:1])
-    job = job_of(policy, horizon)
-    lockstep = play(compile_in_lockstep(job, width=4), job, range(3, 7))
-    np.testing.assert_array_equal(lockstep["action"], simulated[3:])
 
 
 def test_a_run_is_the_same_however_it_is_cut_into_calls(monkeypatch):
@@ -89,7 +68,7 @@ def test_the_accelerators_elimination_inverts_the_cholesky_factor(monkeypatch):
 
 
 @ON_CPU
-@pytest.mark.parametrize("name", quick_only(["linucb", "exact"], "linucb"))
+@pytest.mark.parametrize("name", quick_only(["linucb", "exact"]))
 def test_every_shortcut_is_available_and_agrees_with_plain_compilation(name):
     job = job_of(LINEAR_POLICIES[name], 200)
     shortcuts = kernel.compile_as_one_kernel, threefry.loop_unrolled
@@ -112,7 +91,7 @@ BREAKS = {
 
 
 @ON_CPU
-@pytest.mark.parametrize("part", quick_only(BREAKS, "surgery", "all"))
+@pytest.mark.parametrize("part", quick_only(BREAKS, "all"))
 def test_what_a_jax_release_breaks_falls_back(part, monkeypatch, caplog, uncompiled):
     def simulate():
         return jb.simulate(jb.UCB(), jb.envs.Bernoulli([0.4, 0.6]), 50, 40, record="action")
@@ -182,8 +161,9 @@ def test_draws_are_lifted_unless_they_depend_on_the_state():
 
     key = jax.random.key(0)
     draw, rest = separate_draws(step, key, 2.0)
-    assert sorted(leaf.shape for leaf in draw(key)) == [(), (5,)]
-    jax.tree.map(np.testing.assert_allclose, rest(draw(key), 3.0), step(key, 3.0))
+    assert sorted(leaf.shape for leaf in jax.eval_shape(draw, key)) == [(), (5,)]
+    lifted, plain = jax.jit(lambda key: (rest(draw(key), 3.0), step(key, 3.0)))(key)
+    jax.tree.map(np.testing.assert_allclose, lifted, plain)
 
 
 @ON_CPU
@@ -199,7 +179,7 @@ def test_working_memory_is_flat_in_the_horizon_and_the_runs(name):
         memory = program.call.memory_analysis()
         return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
-    assert working_bytes(10**6, 10**4) <= 1.1 * working_bytes(10**5, 10**3)
+    assert 0 < working_bytes(10**6, 10**4) <= 1.1 * working_bytes(10**5, 10**3)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from helpers import quick_only, run_python
+from helpers import in_pairs, quick_only, run_python
 from released import POLICIES, PROBLEMS
 
 ENV = jb.envs.Gaussian([0.0, 0.5])
@@ -26,7 +26,7 @@ def assert_is_rollout(policy=None, env=ENV, seed=0, **options):
     np.testing.assert_allclose(rewards, jb.rollout(policy, env, key, 12).reward, rtol=1e-5)
 
 
-@pytest.mark.parametrize("double", [False, True])
+@pytest.mark.parametrize("double", quick_only([False, True], False))
 @pytest.mark.parametrize("seed", [-1, 2**32 + 5])
 def test_with_any_seed_that_jax_takes(seed, double):
     with jax.enable_x64(double):
@@ -39,7 +39,7 @@ GENERATORS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_only(GENERATORS, "not partitionable"))
+@pytest.mark.parametrize("name", quick_only(GENERATORS))
 def test_with_another_generator(name):
     with GENERATORS[name](), ThreadPoolExecutor(1) as executor:
         assert_is_rollout()
@@ -74,7 +74,7 @@ CALLBACKS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_only(CALLBACKS, "under jit"))
+@pytest.mark.parametrize("name", quick_only(CALLBACKS))
 def test_with_a_callback_on_a_draw(name):
     def noise(key, action, arm):
         return CALLBACKS[name](key)
@@ -87,11 +87,10 @@ MODES = {
     "debug_nans": lambda: jax.debug_nans(True),
     "rank_promotion": lambda: jax.numpy_rank_promotion("raise"),
 }
-DEBUGGED = ["thompson_mean", "exact", "ogd", "auto", "softmax", "ucb", "tsallis", "beta_thompson"]
+DEBUGGED = ["thompson_mean", "auto", "ogd", "exact", "beta_thompson", "softmax", "tsallis", "ucb"]
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", quick_only(DEBUGGED, "thompson_mean"))
+@pytest.mark.parametrize(("name", "mode"), in_pairs(DEBUGGED, MODES))
 def test_a_debugging_mode_changes_nothing(name, mode):
     def simulate():
         env, record = PROBLEMS["fresh"][0], ("action", "log_prob")
@@ -102,7 +101,9 @@ def test_a_debugging_mode_changes_nothing(name, mode):
     np.testing.assert_array_equal(debugged.action, simulate().action)
 
 
-@pytest.mark.parametrize("flag", ["jax_disable_jit", "jax_debug_nans"])
+@pytest.mark.parametrize(
+    "flag", quick_only(["jax_disable_jit", "jax_debug_nans"], "jax_debug_nans")
+)
 def test_a_debugging_flag_set_for_the_whole_process_changes_nothing(flag):
     def simulate():
         record = "action", "log_prob"  # Thompson's `log_prob` is NaN by design.

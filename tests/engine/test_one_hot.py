@@ -3,40 +3,23 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbandit as jb
-from helpers import EXPECTILE, keys, one_hot_tape, quick_only
-from jaxbandit._engine.lockstep import compile_in_lockstep
+from helpers import EXPECTILE, in_pairs, keys, one_hot_tape
+from internals import job_of
 from jaxbandit._numerics.arrow import ArrowMetric, times
 from jaxbandit._numerics.columns import OneHotColumns
-from jaxbandit._study.jobs import JobMaker
-from jaxbandit._study.timeline import Timeline
 from jaxbandit.losses import Entropic, Mean, from_function
+from released2 import table
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
-def table(contexts=4, arms=3):
-    """Whole-number rewards, so that arms tie, and an empty cell, so that one is masked."""
-    rng = np.random.default_rng(0)
-    cells = np.repeat(np.arange(1, contexts * arms), 12)
-    rewards = rng.binomial(4, rng.uniform(0.2, 0.8, contexts * arms)[cells])
-    frame = pd.DataFrame({"context": cells // arms, "arm": cells % arms, "reward": rewards})
-    return jb.envs.Table.from_frame(
-        frame, arm="arm", reward="reward", loss=EXPECTILE, context="context"
-    )
-
-
-def job_of(policy, env, horizon=10):
-    return JobMaker(Timeline.of(1, horizon), 0, "action", 1).jobs({"": policy}, env)[""]
-
-
 def arrow_shaped(policy, env):
-    state = job_of(policy, env).shapes(lockstep=False)[0].policy
+    state = job_of(policy, env, 10).shapes(lockstep=False)[0].policy
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, ArrowMetric))
     return any(isinstance(node, ArrowMetric) for node in nodes)
 
@@ -102,8 +85,7 @@ POLICIES = {
 ENVS = {"table": table(), "arms": jb.envs.Bernoulli(np.linspace(0.3, 0.6, 9))}
 
 
-@pytest.mark.parametrize("env", quick_only(ENVS, "table"))
-@pytest.mark.parametrize("name", quick_only(POLICIES, "auto", "linucb"))
+@pytest.mark.parametrize(("name", "env"), in_pairs(POLICIES, ENVS, ("linucb", "table")))
 def test_the_shortcut_changes_no_choice(name, env):
     policy, env = POLICIES[name], ENVS[env]
     assert arrow_shaped(policy, env)
@@ -120,15 +102,6 @@ def test_auto_bandit_does_not_depend_on_it_while_rewards_are_equal_or_along_a_li
     np.testing.assert_array_equal(
         simulated, [jb.rollout(policy, env, k, 60).action for k in keys(20)]
     )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["auto", "exact"])
-def test_lockstep_takes_it_too(name):
-    job = job_of(POLICIES[name], table(), 400)
-    played = compile_in_lockstep(job, 4).play(job, range(4), lambda: False)
-    alone = jb.simulate(POLICIES[name], table(), 400, 4, record="action")
-    np.testing.assert_array_equal(played.records["action"], alone.action.values[0])
 
 
 def test_it_is_taken_only_where_it_is_known_to_hold():

@@ -75,12 +75,13 @@ def test_broadbalk_has_the_reference_risks(loss, values):
 
 
 @needs_data
-@pytest.mark.full_size
-def test_on_broadbalk_the_mean_and_the_expectile_lead_to_different_rates():
+def test_on_broadbalk_the_mean_and_the_expectile_lead_to_different_rates(fewer):
     loss, options = Expectile(0.1), {"sigma": 0.25, "reg": 0.1, "warmup": 5}
     policies = {"mean": jb.LinUCB(**options), "averse": jb.ConvexLinUCB(loss, kappa=1, **options)}
     env = broadbalk(loss)
-    late = jb.simulate(policies, env, 5000, 200, record="action").action.sel(t=slice(2501, None))
+    late = jb.simulate(policies, env, 5000, 200 // fewer, record="action").action.sel(
+        t=slice(2501, None)
+    )
     assert (late.sel(policy="mean") == env.arms.index(96)).mean() > 0.8
     assert (late.sel(policy="averse") == env.arms.index(0)).mean() > 0.8
 
@@ -117,25 +118,28 @@ def test_the_restaurant_has_the_reference_facts():
 
 
 @needs_data
-@pytest.mark.full_size
-def test_auto_bandit_has_under_a_quarter_of_uniform_regret_on_real_data():
+def test_auto_bandit_has_under_a_quarter_of_uniform_regret_on_real_data(fewer):
     policies = {"auto": jb.AutoBandit(Expectile(0.1)), "uniform": jb.Uniform()}
-    for frame, arm in (
+    problems = [
+        (jb.datasets.restaurant(), "order"),
         (jb.datasets.broadbalk(12), "nitrogen"),
         (jb.datasets.broadbalk_modern(3), "nitrogen"),
-        (jb.datasets.restaurant(), "order"),
-    ):
-        auto, uniform = jb.summary(jb.simulate(policies, table(frame, arm), 5000, 100))["mean"]
+    ]
+    for frame, arm in problems if fewer == 1 else problems[:1]:
+        auto, uniform = jb.summary(jb.simulate(policies, table(frame, arm), 5000, 100 // fewer))[
+            "mean"
+        ]
         print(auto, uniform)
         assert auto <= uniform / 4
 
 
 @needs_data
-@pytest.mark.full_size
-def test_seeing_the_weekday_helps():
+def test_seeing_the_weekday_helps(fewer):
     frame, policy = jb.datasets.restaurant(), jb.AutoBandit(Expectile(0.1))
     envs = [table(frame, "order", context="weekday", hide_context=hide) for hide in (False, True)]
-    seen, hidden = (jb.simulate(policy, env, 5000, 30).regret[..., -1].mean() for env in envs)
+    seen, hidden = (
+        jb.simulate(policy, env, 5000, 30 // fewer).regret[..., -1].mean() for env in envs
+    )
     print(seen.item(), hidden.item())
     assert seen <= 0.8 * hidden
 

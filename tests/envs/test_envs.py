@@ -133,7 +133,7 @@ def test_table_resamples_each_arm_and_takes_its_risk_as_the_truth():
     truth = np.array([stats.expectile(group, 0.1) for group in groups])
     assert env.arms == ("a", "b", "c")
     np.testing.assert_allclose(env.values, [truth])
-    run = jb.rollout(jb.Uniform(), env, keys(1)[0], 30_000)
+    run = jax.device_get(jb.rollout(jb.Uniform(), env, keys(1)[0], 30_000))
     assert run.regret[-1] == pytest.approx(np.sum(truth.max() - truth[run.action]))
     for arm, group in enumerate(groups):
         values, counts = np.unique(run.reward[run.action == arm], return_counts=True)
@@ -146,7 +146,11 @@ def test_table_draws_contexts_as_the_frame_has_them(hidden):
     env = jb.envs.Table.from_frame(
         FIELD, arm="seed", reward="yield", loss=Mean(), context="soil", hide_context=hidden
     )
-    rounds = jax.vmap(lambda key: jax.tree.map(jnp.asarray, env).observe(None, key, 0))(keys(9000))
+    rounds = jax.device_get(
+        jax.jit(jax.vmap(lambda key: jax.tree.map(jnp.asarray, env).observe(None, key, 0)))(
+            keys(9000)
+        )
+    )
     sand = np.array(rounds.best == 8)
     assert env.contexts == ("clay", "sand")
     assert sand.mean() == pytest.approx(1 / 3, abs=0.02)

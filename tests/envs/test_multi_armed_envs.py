@@ -57,7 +57,7 @@ def test_adversarial_regret_is_against_the_best_fixed_arm_so_far():
 def test_constrained_means_switch_in_growing_phases_and_keep_their_gaps():
     gaps = np.array([0.25, 0, 0.5])
     env = jb.envs.StochasticallyConstrained(gaps, growth=2)
-    values = jax.vmap(lambda t: env.observe(None, None, t).values)(jnp.arange(31))
+    values = jax.jit(jax.vmap(lambda t: env.observe(None, None, t).values))(np.arange(31))
     best = np.repeat([1, 0.5, 1, 0.5, 1], [1, 2, 4, 8, 16])
     np.testing.assert_allclose(values, best[:, None] - gaps)
     run = uniform_run(env, 2**15 - 1)

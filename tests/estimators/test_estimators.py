@@ -39,7 +39,7 @@ def taught(estimator, x, y, arms=None, weights=None, spec=SPEC):
 
 
 @pytest.mark.parametrize("per_arm", quick_only([False, True], False))
-@pytest.mark.parametrize("name", quick_only(EXACT, "ridge", "expectile", "summary"))
+@pytest.mark.parametrize("name", quick_only(EXACT, "ridge", "expectile"))
 def test_theta_and_widths_equal_a_dense_weighted_fit_around_the_prior(name, per_arm):
     estimator, loss = EXACT[name]
     estimator = dataclasses.replace(estimator, per_arm=per_arm, prior=PRIOR)
@@ -60,7 +60,9 @@ def test_theta_and_widths_equal_a_dense_weighted_fit_around_the_prior(name, per_
 
 def test_samples_have_the_mean_and_the_covariance_of_the_fit():
     state = taught(Ridge(reg=2.0), X[:5], Y[:5])
-    draws = np.array(jax.vmap(lambda key: Ridge(reg=2.0).sample(state, key, 3))(keys(50_000)))
+    draws = np.array(
+        jax.jit(jax.vmap(lambda key: Ridge(reg=2.0).sample(state, key, 3)))(keys(50_000))
+    )
     expected = 9 * np.linalg.inv(X[:5].T @ X[:5] + 2 * np.eye(3))
     np.testing.assert_allclose(draws.mean(axis=0), state.theta, atol=0.04)
     np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.03 * expected.max())

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbandit as jb
-from helpers import quick_only
+from helpers import in_pairs, quick_only
 from jaxbandit._core.rarely import rarely
 from jaxbandit.estimators._fast import signs
 from jaxbandit.estimators._fast.action_summary import ActionSummary
@@ -17,6 +17,7 @@ from jaxbandit.losses import Entropic, Expectile, Mean, from_function
 
 pytestmark = pytest.mark.usefixtures("x64")
 HORIZON = 700
+KINDS = "plain", "heavy tails", "collinear", "drifting", "repeated", "constant", "sparse"
 SEEDS = st.integers(0, 10**6)
 PER_ARM = pytest.mark.parametrize("per_arm", quick_only([False, True], False))
 RECORD = ("action", {"theta": lambda state, _: state.theta})
@@ -65,10 +66,7 @@ def assert_same_play(fast, generic, env, per_arm, seed):
 
 
 @PER_ARM
-@pytest.mark.parametrize(
-    "kind", ["plain", "heavy tails", "collinear", "drifting", "repeated", "constant", "sparse"]
-)
-@pytest.mark.parametrize("p", quick_only([0.01, 0.2, 0.95], 0.01))
+@pytest.mark.parametrize(("kind", "p"), in_pairs(KINDS, [0.01, 0.2, 0.95], ("plain", 0.01)))
 @settings(max_examples=5)
 @given(seed=SEEDS)
 def test_following_the_signs_is_exact(per_arm, kind, p, seed):
@@ -77,19 +75,28 @@ def test_following_the_signs_is_exact(per_arm, kind, p, seed):
 
 
 @pytest.mark.parametrize("kind", ["plain", "heavy tails", "collinear", "repeated"])
-@settings(max_examples=3)
-@given(seed=SEEDS, p=st.sampled_from([0.01, 0.2]))
+@pytest.mark.parametrize(
+    ("seed", "p"),
+    [
+        (0, 0.01),
+        *(pytest.param(*case, marks=pytest.mark.validate) for case in [(1, 0.2), (2, 0.2)]),
+    ],
+)
 @pytest.mark.slow
 def test_following_the_signs_is_exact_with_60_features(kind, p, seed):
     generic = from_function(own_expectile, p=p)
     assert_same_play(Expectile(p), generic, hard_tape(kind, seed, dim=60), False, seed)
 
 
+@jax.jit
+def followed(exact, X, y):
+    start = exact.start(jb.Spec(1, X.shape[1], len(y), X.dtype))
+    return jax.lax.scan(lambda state, xy: (exact.update(state, *xy), None), start, (X, y))[0]
+
+
 def learnt(p, X, y, dtype):
     exact = jb.estimators.Exact(Expectile(p), reg=0.1)
-    start = exact.start(jb.Spec(1, X.shape[1], len(y), dtype))
-    samples = X.astype(dtype), y.astype(dtype)
-    state, _ = jax.lax.scan(lambda state, xy: (exact.update(state, *xy), None), start, samples)
+    state = followed(exact, X.astype(dtype), y.astype(dtype))
     assert not any(exact.faults(state).values())
     return state
 
@@ -116,9 +123,9 @@ def test_a_sample_that_turns_more_signs_than_a_round_may_mend_is_still_fitted():
     np.testing.assert_allclose(state.theta[0], after[0], rtol=1e-10)
 
 
-@pytest.mark.parametrize("p", [0.01, 0.2])
-@pytest.mark.parametrize("kind", ["gaussian", "heavy tails", "correlated, with an offset"])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("p", "kind"), in_pairs([0.01, 0.2], ["correlated, with an offset", "heavy tails", "gaussian"])
+)
 def test_float32_does_not_drift_in_100_000_rounds(p, kind):
     rng = np.random.default_rng(0)
     X, noise = rng.normal(size=(100_000, 10)), rng.normal(size=100_000)
@@ -158,6 +165,7 @@ def test_the_summary_of_fixed_actions_is_exact(per_arm, seed, gamma):
     assert_same_play(Entropic(gamma), from_function(own_entropic, gamma=gamma), env, per_arm, seed)
 
 
+@pytest.mark.slow
 @given(seed=SEEDS, kind=st.sampled_from(["heavy tails", "collinear", "repeated"]))
 def test_recursive_least_squares_is_exact(seed, kind):
     assert_same_play(Mean(), from_function(own_mean), hard_tape(kind, seed), False, seed)

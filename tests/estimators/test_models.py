@@ -112,7 +112,7 @@ def test_a_saved_network_goes_on_as_it_would_have(tmp_path):
     jb.save_state(tmp_path / "state", NEURAL, state)
     loaded = jb.load_state(tmp_path / "state", NEURAL, SPEC)
     lesson = np.ones((2, 2)), jb.Choice(1, 0.0, True), 1.0
-    assert eqx.tree_equal(NEURAL.learn(loaded, *lesson), NEURAL.learn(state, *lesson))
+    assert eqx.tree_equal(*(eqx.filter_jit(NEURAL.learn)(s, *lesson) for s in (loaded, state)))
 
 
 @pytest.mark.slow
@@ -134,14 +134,20 @@ class Pricing(eqx.Module):
         return price * jax.nn.sigmoid((0.4 + worth / 10 - price) / (0.05 * jnp.exp(doubt / 4)))
 
 
-@needs_data
 @pytest.mark.full_size
-def test_risk_averse_pricing_matches_the_published_result():
+@needs_data
+def test_risk_averse_pricing_matches_the_published_result(fewer):
     losses = {"mean": Mean(), "averse": Expectile(0.2)}
     options = {"model": Pricing, "optimizer": optax.adam(2e-3), "gamma": 5000}
     policies = {name: jb.SquareCB(loss, **options) for name, loss in losses.items()}
-    results = jb.simulate(policies, jb.envs.king_county(), 20148, 10, seed=2027, record="reward")
+    results = jb.simulate(
+        policies, jb.envs.king_county(), 20148, max(10 // fewer, 2), seed=2027, record="reward"
+    )
     averse = jb.reward_summary(results, Expectile(0.2)).loc["averse"]
     print(averse)
-    assert averse["risk"] >= 0.1825
-    assert averse["mean_diff_high"] < 0 < averse["risk_diff_low"]
+    if fewer > 1:  # Two runs give no useful interval.
+        assert averse["risk"] >= 0.18
+        assert averse["mean_diff"] < 0 < averse["risk_diff"]
+    else:
+        assert averse["risk"] >= 0.1825
+        assert averse["mean_diff_high"] < 0 < averse["risk_diff_low"]

@@ -1,6 +1,7 @@
 """The published experiments, at their full size."""
 
 import dataclasses
+import functools
 import re
 
 import numpy as np
@@ -14,12 +15,18 @@ pytestmark = pytest.mark.full_size
 LAZY_MEDIANS = {"gaussian_expectile": 83, "bernoulli_entropic": 89, "linear_expectile": 200}
 
 
+@functools.cache
+def summary(name):
+    experiment = jb.experiments.paper(name)
+    tuned = experiment.policies["ConvexLinUCB"]
+    more = {"lazy": dataclasses.replace(tuned, refit_growth=1.1), "auto": jb.AutoBandit(tuned.loss)}
+    return jb.summary(jb.simulate(experiment.policies | more, experiment.env, 1500, 500))
+
+
 @pytest.mark.parametrize("name", jb.experiments.PAPER)
 def test_the_published_quartiles_are_reproduced(name):
     experiment = jb.experiments.paper(name)
-    lazy = dataclasses.replace(experiment.policies["ConvexLinUCB"], refit_growth=1.1)
-    results = jb.simulate(experiment.policies | {"lazy": lazy}, experiment.env, 1500, 500)
-    ours = jb.summary(results)[["q25", "median", "q75"]]
+    ours = summary(name)[["q25", "median", "q75"]]
     for policy in ("LinUCB", "ConvexLinUCB"):
         errors = np.abs(ours.loc[policy].to_numpy() / experiment.published[policy] - 1)
         assert (errors <= [0.25, 0.15, 0.25]).all(), ours
@@ -27,6 +34,13 @@ def test_the_published_quartiles_are_reproduced(name):
     assert ours["median"]["LinUCBOGD"] <= 1.15 * median
     assert ours["q75"]["LinUCBOGD"] <= upper / 2
     assert ours["median"]["lazy"] == pytest.approx(LAZY_MEDIANS[name], rel=0.15)
+
+
+def test_one_default_beats_the_hand_tuned_policy_on_the_same_runs():
+    means = [summary(name)["mean"] for name in jb.experiments.PAPER]
+    ratios = [mean["auto"] / mean["ConvexLinUCB"] for mean in means]
+    assert max(ratios) <= 1.1, ratios
+    assert np.prod(ratios) ** (1 / 3) <= 0.5, ratios
 
 
 def test_paper_prints_both_sets_of_quartiles_and_draws(tmp_path, capsys):

@@ -54,6 +54,7 @@ def test_an_entropic_fit_far_from_0(solver, level):
     assert float(result.theta[0]) - level == pytest.approx(expected, abs=level * 1e-7)
 
 
+@pytest.mark.slow
 @SOLVERS
 @settings(max_examples=150)
 @given(seed=st.integers(0, 10**6))
@@ -102,13 +103,14 @@ def followed(estimator, X, y):
     return jax.lax.scan(learn, estimator.start(jb.Spec(1, X.shape[1], len(y))), (X, y))[1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss", [Expectile(0.1), from_function(lambda y, xi: Expectile(0.1)(y, xi))]
 )
 @pytest.mark.parametrize(("scale", "reg"), [(300, 1), (1000, 1), (1e4, 1), (1, 1e-6), (1, 1e-8)])
-def test_a_ridge_lost_to_rounding_is_reported_until_the_samples_make_up_for_it(loss, scale, reg):
-    for seed in range(15):
+def test_a_ridge_lost_to_rounding_is_reported_until_the_samples_make_up_for_it(
+    loss, scale, reg, fewer
+):
+    for seed in range(15 // min(fewer, 5)):
         rng = np.random.default_rng(seed)
         X, y = scale * rng.normal(size=(120, 30)), rng.normal(size=120)
         thetas, faulty = map(np.asarray, followed(jb.estimators.Exact(loss, reg), X, y))

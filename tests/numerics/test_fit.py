@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 import jaxbandit as jb
 import reference
+from helpers import quick_only
 from jaxbandit.losses import Entropic, Expectile, Mean, from_function
 
 pytestmark = pytest.mark.usefixtures("x64")
-SOLVERS = pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+SOLVERS = pytest.mark.parametrize("solver", quick_only(["newton", "lbfgs"], "newton"))
 
 
 def regression(seed, count=60, dim=4):
@@ -79,6 +80,7 @@ def test_one_failure_is_reported_and_spares_its_batch(solver):
     assert results.converged.tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_a_loss_whose_slope_cancels_still_converges_in_float32():
     poster = from_function(
         lambda y, xi, gamma: xi + jnp.expm1(gamma * (y - xi)) / gamma, gamma=0.01

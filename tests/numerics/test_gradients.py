@@ -9,7 +9,7 @@ import pytest
 
 import jaxbandit as jb
 from catalogue import LINEAR_POLICIES
-from helpers import finite_differences, keys, quick_only
+from helpers import finite_differences, in_pairs, keys
 from jaxbandit.losses import Entropic, Expectile
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -23,17 +23,16 @@ def assert_matches(gradient, fn, point):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-7), gradient, expected)
 
 
-@LOSSES
-@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
-@pytest.mark.slow
-def test_fit_has_implicit_gradients(kind, level, solver):
+@pytest.mark.parametrize(("kind", "solver"), in_pairs([Expectile, Entropic], ["newton", "lbfgs"]))
+def test_fit_has_implicit_gradients(kind, solver):
     @jax.jit
-    def fn(point):
+    @jax.value_and_grad
+    def both(point):
         data = {name: point[name] for name in (*DATA, "reg")}
         return jb.fit(kind(point["level"]), solver=solver, **data).theta @ jnp.array([1.0, -2.0])
 
-    point = DATA | {"reg": 0.4, "level": level}
-    assert_matches(jax.grad(fn)(point), fn, point)
+    point = DATA | {"reg": np.array(0.4), "level": np.array(0.2 if kind is Expectile else -0.7)}
+    assert_matches(both(point)[1], lambda point: both(point)[0], point)
 
 
 @LOSSES
@@ -69,8 +68,8 @@ POLICIES = {
 }
 
 
-@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb"))
-def test_rollout_differentiates_both_ways_under_jit_and_vmap(name):
+@pytest.mark.parametrize(("name", "mode"), in_pairs(POLICIES, ["forward", "reverse"]))
+def test_rollout_differentiates_both_ways_under_jit_and_vmap(name, mode):
     features = np.array([[1.0, 0.0], [0.3, 0.8], [0.0, 0.0]])
 
     def last_scores(point, key):
@@ -85,10 +84,10 @@ def test_rollout_differentiates_both_ways_under_jit_and_vmap(name):
     def fn(point):
         return jax.vmap(last_scores, (None, 0))(point, keys(2)).sum()
 
-    forward = jax.jit(jax.jacfwd(lambda point: (fn(point),) * 2, has_aux=True))
+    differentiate = jax.jacfwd if mode == "forward" else jax.grad
+    both = jax.jit(differentiate(lambda point: (fn(point),) * 2, has_aux=True))
     point = {"reg": np.array(0.5), "level": np.array(1.0), "theta": np.array([0.5, 0.2])}
-    for gradient in (forward(point)[0], jax.jit(jax.grad(fn))(point)):
-        assert_matches(gradient, lambda point: forward(point)[1], point)
+    assert_matches(both(point)[0], lambda point: both(point)[1], point)
 
 
 @pytest.mark.slow
@@ -102,4 +101,4 @@ def test_reverse_mode_does_not_store_the_history_of_every_round():
         return jax.jit(jax.grad(fn)).lower(1.0).compile().memory_analysis().temp_size_in_bytes
 
     horizon = 10_000
-    assert temporary_bytes(horizon) < horizon**2 * 8 / 10  # A tenth of T² rewards alone.
+    assert 0 < temporary_bytes(horizon) < horizon**2 * 8 / 10  # A tenth of T² rewards alone.

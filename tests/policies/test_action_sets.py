@@ -34,7 +34,7 @@ def searched(theta, covariance, axes):
 CASES = ["general", "first_round", "degenerate", "nearly_degenerate", "no_doubt", "flat"]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", quick_only(CASES, "general", "degenerate"))
 @given(seed=st.integers(0, 10**6))
 def test_the_most_promising_action_matches_a_dense_search(case, seed):
     rng = np.random.default_rng(seed)
@@ -101,8 +101,8 @@ def test_thompson_plays_the_best_action_of_a_draw_from_its_posterior():
     )
     state, X, y = policy.start(jb.Spec(1, 2, 9)), np.array([[1, 1], [2, 0.5]]), np.array([1, -1.0])
     for x, reward in zip(X, y, strict=True):
-        state = policy.learn(state, x[None], jb.Choice(0, 0.0, True), reward)
-    ours = jax.vmap(lambda key: policy.choose_action(state, key, actions))(keys(3000))
+        state = jax.jit(jb.Thompson.learn)(policy, state, x[None], jb.Choice(0, 0.0, True), reward)
+    ours = jax.jit(jax.vmap(lambda key: policy.choose_action(state, key, actions)))(keys(3000))
     inverse, rim = np.linalg.inv(X.T @ X + np.eye(2)), CIRCLE[::100] * [2, 1]
     draws = rng.multivariate_normal(inverse @ X.T @ y, 0.7**2 * inverse, 3000)
     expected = rim[np.argmax(draws @ rim.T, axis=1)]

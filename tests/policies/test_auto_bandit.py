@@ -16,18 +16,6 @@ def mean_regret(policy, env, runs=100, horizon=1500, **options):
     return jb.simulate(policy, env, horizon, runs, every=horizon, **options).regret.mean().item()
 
 
-@pytest.mark.full_size
-def test_one_default_beats_the_hand_tuned_policy_on_all_three_experiments():
-    ratios = []
-    for name, tuned in zip(jb.experiments.PAPER, (92, 98, 202), strict=True):
-        experiment = jb.experiments.paper(name)
-        policy = jb.AutoBandit(experiment.policies["ConvexLinUCB"].loss)
-        ratios.append(mean_regret(policy, experiment.env, 500) / tuned)
-    print(ratios)
-    assert max(ratios) <= 1.1
-    assert np.prod(ratios) ** (1 / 3) <= 0.5
-
-
 def noisy_arms(loss, arms):
     scales = np.random.default_rng(0).permutation(np.geomspace(0.2, 2, arms))
     return jb.envs.Linear(
@@ -49,10 +37,11 @@ def noisy_arms(loss, arms):
     ],
     ids=["small p", "large p", "negative gamma, 12 arms", "15 dimensions", "own loss"],
 )
-@pytest.mark.full_size
-def test_it_holds_up_on_other_problems(loss, make_env):
+def test_it_holds_up_on_other_problems(loss, make_env, fewer):
     env = make_env(loss)
-    auto, uniform = (mean_regret(p, env, 30, 3000) for p in (jb.AutoBandit(loss), jb.Uniform()))
+    auto, uniform = (
+        mean_regret(p, env, 30 // fewer, 3000) for p in (jb.AutoBandit(loss), jb.Uniform())
+    )
     print(auto, uniform)
     assert auto < uniform / 4
 
@@ -80,14 +69,13 @@ class Rescaled(jb.Env):
     ("env", "loss_in"),
     [
         (jb.envs.bernoulli_entropic(), lambda unit: Entropic(1 / unit)),
-        (jb.envs.linear_expectile(), lambda unit: LOSS),
+        pytest.param(jb.envs.linear_expectile(), lambda unit: LOSS, marks=pytest.mark.validate),
     ],
     ids=["entropic", "expectile"],
 )
-@pytest.mark.full_size
-def test_units_do_not_matter_in_float32(env, loss_in):
+def test_units_do_not_matter_in_float32(env, loss_in, fewer):
     plain, scaled = (
-        mean_regret(jb.AutoBandit(loss_in(unit)), Rescaled(env, unit, offset), 200)
+        mean_regret(jb.AutoBandit(loss_in(unit)), Rescaled(env, unit, offset), 200 // fewer)
         for unit, offset in ((1.0, 0.0), (1000.0, 5000.0))
     )
     print(plain, scaled)
@@ -106,6 +94,7 @@ def test_a_batch_is_spread_over_the_plausible_arms():
     assert np.median(second[:, :3].max(axis=1)) < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0.0, 1e6])
 def test_constant_rewards_and_masks_are_no_trouble(level):
     mask = random_tape(0, 200, 3)[2]
@@ -172,8 +161,7 @@ def test_a_state_of_format_1_keeps_every_sample(name):
 
 
 @needs_data
-@pytest.mark.full_size
-def test_mushroom():
-    regret = mean_regret(jb.AutoBandit(Mean(), per_arm=True), jb.envs.mushroom(), 40, 2000)
+def test_mushroom(fewer):
+    regret = mean_regret(jb.AutoBandit(Mean(), per_arm=True), jb.envs.mushroom(), 40 // fewer, 2000)
     print(regret)
     assert regret <= 1500

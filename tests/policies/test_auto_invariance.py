@@ -54,15 +54,14 @@ def regret(env, policy=AUTO, horizon=2000, runs=100, **options):
     return jb.simulate(policy, env, horizon, runs, every=horizon, **options).regret.mean().item()
 
 
-def in_units(scales=(1, 1, 1, 1), offsets=(0, 0, 0, 0), **changes):
-    return Altered(linear(), np.array(scales, float), np.array(offsets, float), **changes)
+def in_units(scales=(1, 1, 1, 1), offsets=(0, 0, 0, 0)):
+    return Altered(linear(), np.array(scales, float), np.array(offsets, float), np.zeros((3, 4)))
 
 
-@pytest.mark.full_size
-def test_a_column_in_other_units_or_a_year():
-    clean = regret(in_units())
-    scaled = [regret(in_units(scales=(scale, 1, 1, 1))) for scale in (100, 1000)]
-    year = regret(in_units(offsets=(2020, 0, 0, 0)))
+def test_a_column_in_other_units_or_a_year(fewer):
+    clean = regret(in_units(), runs=100 // fewer)
+    scaled = [regret(in_units(scales=(scale, 1, 1, 1)), runs=100 // fewer) for scale in (100, 1000)]
+    year = regret(in_units(offsets=(2020, 0, 0, 0)), runs=100 // fewer)
     print(clean, scaled, year)
     assert clean < 8
     assert max(*scaled, year) <= 1.25 * clean
@@ -88,49 +87,57 @@ def test_random_scales_and_offsets_in_float32(seed):
     assert np.mean(arms == clean_arms) > 0.98
 
 
-@pytest.mark.full_size
-def test_a_wild_feature_in_the_first_round():
-    def with_first(value):
+def test_a_wild_feature_in_the_first_round(fewer):
+    def with_first(value, arms):
         first = np.zeros((3, 4))
-        first[:, 3] = value
-        return [
-            regret(Altered(linear([1, -0.5, 0.5, 0]), first_features=first * rows))
-            for rows in ([[1], [0], [0]], 1)
-        ]
+        first[arms, 3] = value
+        env = Altered(linear([1, -0.5, 0.5, 0]), np.ones(4), np.zeros(4), first)
+        return regret(env, runs=100 // fewer)
 
-    clean, wild = with_first(0), with_first(9999)
+    clean, wild = with_first(0, 0), [with_first(9999, arms) for arms in (0, slice(3))]
     print(clean, wild)
-    assert max(wild) <= 1.25 * clean[0]
+    assert max(wild) <= 1.25 * clean
 
 
-@pytest.mark.full_size
-@pytest.mark.parametrize("kind", [jb.envs.Bernoulli, lambda means: jb.envs.Gaussian(means, 0.3)])
-def test_one_wild_reward(kind):
+@pytest.mark.parametrize(
+    "kind",
+    [
+        jb.envs.Bernoulli,
+        pytest.param(lambda means: jb.envs.Gaussian(means, 0.3), marks=pytest.mark.validate),
+    ],
+)
+def test_one_wild_reward(kind, fewer):
     clean, *wild = (
-        regret(Altered(kind([0.2, 0.8, 0.5]), wild_reward=reward, wild_from=t), runs=400)
+        regret(Altered(kind([0.2, 0.8, 0.5]), wild_reward=reward, wild_from=t), runs=400 // fewer)
         for reward, t in ((0.0, 0), (30.0, 0), (30.0, 10), (30.0, 100), (3e4, 100))
     )
     print(clean, wild)
     assert max(wild) <= 2 * clean
 
 
-@pytest.mark.full_size
-def test_a_steep_entropic_loss():
+def test_a_steep_entropic_loss(fewer):
     env = jb.envs.Gaussian([1, 0], scale=0.3)
-    mild, steep = (regret(env, jb.AutoBandit(Entropic(g)), 20_000, 40) for g in (1, 10))
+    mild, steep = (regret(env, jb.AutoBandit(Entropic(g)), 20_000, 40 // fewer) for g in (1, 10))
     print(mild, steep)
     assert steep <= 2 * mild < 50
 
 
-@pytest.mark.full_size
 @pytest.mark.parametrize(
-    ("loss", "ruin"), [(Mean(), 1000), (Expectile(0.1), 1000), (Entropic(-1), 1000)], ids=repr
+    ("loss", "ruin"),
+    [
+        (Mean(), 1000),
+        pytest.param(Expectile(0.1), 1000, marks=pytest.mark.validate),
+        (Entropic(-1), 1000),
+    ],
+    ids=repr,
 )
-def test_a_ruinous_arm_does_not_change_how_the_others_are_played(loss, ruin):
+def test_a_ruinous_arm_does_not_change_how_the_others_are_played(loss, ruin, fewer):
+    runs = 400 // fewer
+
     def plays(mean, scale):
         env = jb.envs.Gaussian([0.2, 0.8, 0.5, mean], [0.3, 0.3, 0.3, scale])
-        arms = jb.simulate(jb.AutoBandit(loss), env, 2000, 400, record="action").action.values
-        return np.bincount(arms.ravel()) / 400
+        arms = jb.simulate(jb.AutoBandit(loss), env, 2000, runs, record="action").action.values
+        return np.bincount(arms.ravel()) / runs
 
     mild, ruinous = plays(-2, 0.3), plays(-ruin, ruin / 10)
     print(mild, ruinous)
@@ -175,7 +182,7 @@ def test_estimates_are_in_the_users_units_whichever_sample_came_first():
             np.testing.assert_allclose(policy.estimates(state, [[year]] * 2), truth, atol=0.3)
 
 
-def test_a_column_that_creeps_up_from_nothing():
+def test_a_column_that_creeps_up_from_nothing(fewer):
     rng = np.random.default_rng(0)
     features = rng.random((1000, 3, 4))
     tapes = [
@@ -184,7 +191,8 @@ def test_a_column_that_creeps_up_from_nothing():
     ]
     noise = rng.normal(size=(1000, 3)) / 10
     clean, creeping = (
-        regret(jb.envs.Scripted(x, x @ THETA + noise, x @ THETA), horizon=1000) for x in tapes
+        regret(jb.envs.Scripted(x, x @ THETA + noise, x @ THETA), horizon=1000, runs=100 // fewer)
+        for x in tapes
     )
     print(clean, creeping)
     assert creeping < clean + 3
@@ -198,8 +206,7 @@ def test_a_fit_that_extrapolates_far_does_not_overflow():
     assert 0 < policy.estimates(state, [[0.5]])[0] < 1
 
 
-@pytest.mark.full_size
-def test_an_effect_in_the_difference_of_two_columns_is_found():
+def test_an_effect_in_the_difference_of_two_columns_is_found(fewer):
     rng = np.random.default_rng(0)
     cost, margin = rng.uniform(50, 150, 2000), rng.normal(0, 0.3, 2000)
     pays = np.outer(margin / 0.3 + rng.normal(0, 0.1, 2000), [1, 0])
@@ -207,7 +214,7 @@ def test_an_effect_in_the_difference_of_two_columns_is_found():
         regret(
             jb.envs.Supervised(np.c_[cost, other], pays),
             jb.AutoBandit(Mean(), per_arm=True),
-            runs=20,
+            runs=20 // fewer,
         )
         for other in (margin, cost + margin)
     )
@@ -227,24 +234,25 @@ def test_a_new_arm_gets_some_of_a_batch_and_not_all():
     assert 1 <= given.min() <= given.max() <= 125
 
 
-@pytest.mark.parametrize("per_arm", [False, True])
+@pytest.mark.parametrize("per_arm", [False, pytest.param(True, marks=pytest.mark.validate)])
 def test_a_first_batch_omits_no_arm(per_arm):
     env, policy = jb.envs.Gaussian(np.zeros(4)), jb.AutoBandit(Mean(), per_arm=per_arm)
     arms = jb.simulate(policy, env, 8, 200, record="action", feedback_every=8).action.values[0]
     assert np.eye(4)[arms].sum(axis=1).min() >= 1
 
 
-@pytest.mark.full_size
-def test_a_model_for_each_arm_does_as_well_as_features_in_blocks():
+def test_a_model_for_each_arm_does_as_well_as_features_in_blocks(fewer):
     rng = np.random.default_rng(0)
     rows, thetas = rng.random((2000, 4)), rng.normal(size=(3, 4))
     values, noise = rows @ thetas.T, rng.normal(size=(2000, 3)) / 10
     same = np.tile(rows[:, None], (1, 3, 1))
     blocks = (np.eye(3)[:, :, None] * same[:, :, None]).reshape(2000, 3, 12)
     own = regret(
-        jb.envs.Scripted(same, values + noise, values), jb.AutoBandit(Mean(), per_arm=True)
+        jb.envs.Scripted(same, values + noise, values),
+        jb.AutoBandit(Mean(), per_arm=True),
+        runs=100 // fewer,
     )
-    twin = regret(jb.envs.Scripted(blocks, values + noise, values))
+    twin = regret(jb.envs.Scripted(blocks, values + noise, values), runs=100 // fewer)
     print(own, twin)
     assert own <= 1.25 * twin
 
@@ -259,11 +267,12 @@ def test_live_use_is_told_of_per_arm_and_a_bad_reward_changes_nothing():
     assert AUTO.estimates(state, [[1.0]])[0] == pytest.approx(4.5)
 
 
-@pytest.mark.full_size
-def test_a_loss_whose_estimate_is_not_in_units_of_reward():
+def test_a_loss_whose_estimate_is_not_in_units_of_reward(fewer):
     rates = np.array([10.0, 20.0, 40.0])
     counts = np.random.default_rng(0).poisson(rates, (2000, 3))
     poisson = jb.AutoBandit(from_function(lambda y, xi: jnp.exp(xi) - y * xi))
-    found = regret(one_hot_tape(counts, values=np.tile(rates, (2000, 1))), poisson)
+    found = regret(
+        one_hot_tape(counts, values=np.tile(rates, (2000, 1))), poisson, runs=100 // fewer
+    )
     print(found)
     assert found < 2000 * (40 - rates.mean()) / 20

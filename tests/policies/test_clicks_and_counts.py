@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
 import jaxbandit as jb
-from helpers import keys, one_hot_tape, quick_only, random_tape
+from helpers import drawn_arms, keys, one_hot_tape, quick_only, random_tape
 from jaxbandit.losses import Logistic, Poisson
 from reference import link_fit
 
@@ -60,20 +60,24 @@ def test_its_index_matches_a_bracketed_root_for_any_counts(double, seed):
     np.testing.assert_allclose(ours, expected, rtol=1e-8 if double else 1e-5)
 
 
-@pytest.mark.parametrize("prior", quick_only([(0.3, 0.5), ((2, 9), (0.5, 3), (1, 1))], (0.3, 0.5)))
-def test_a_beta_prior_gives_the_odds_of_its_posterior(prior):
-    policy = jb.BetaThompson(prior=prior)
-    state = policy.start(jb.Spec(3, 3, 9))
-    for arm, reward in [(0, 1.0), (0, 1.0), (0, 0.0), (1, 0.25), (1, 1.0)]:
-        state = policy.learn(state, None, jb.Choice(jnp.int32(arm), np.nan, True), reward)
-    laws = stats.beta(*(np.array(prior) + np.array([[2, 1], [1.25, 0.75], [0, 0]])).T)
+PRIORS = [(1, 1), (0.3, 0.5), ((2, 9), (0.5, 3), (1, 1), (1, 1))]
+
+
+@pytest.mark.parametrize("prior", quick_only(PRIORS, (1, 1)))
+def test_beta_thompson_plays_an_arm_as_often_as_its_posterior_is_highest(prior):
+    policy = jb.BetaThompson() if prior == (1, 1) else jb.BetaThompson(prior=prior)
+    state, learn = policy.start(jb.Spec(4, 4, 9)), jax.jit(jb.BetaThompson.learn)
+    for arm, reward in [(0, 1.0), (0, 1.0), (0, 0.0), (1, 0.25), (1, 1.0), (3, 1.0)]:
+        state = learn(policy, state, None, jb.Choice(arm, np.nan, True), reward)
+    laws = stats.beta(*(np.array(prior) + np.array([[2, 1], [1.25, 0.75], [0, 0], [1, 0]]))[:3].T)
 
     def beats_the_others(u):
         return laws.cdf(laws.ppf(u)[:, None]).prod(axis=1) / u
 
-    arms = jax.vmap(lambda key: policy.choose(state, key, None, np.ones(3, bool)).arm)(keys(20_000))
+    counts = np.bincount(drawn_arms(policy, state, None, np.arange(4) < 3, draws=50_000))
     odds = integrate.quad_vec(beats_the_others, 0, 1, epsabs=1e-4)[0]
-    np.testing.assert_allclose(np.bincount(arms) / 20_000, odds, atol=0.012)
+    np.testing.assert_allclose(counts / 50_000, odds, atol=0.012)
+    assert stats.chisquare(counts, 50_000 * odds / odds.sum()).pvalue > 1e-4
 
 
 def linked_tape(name, horizon=80):
@@ -83,7 +87,7 @@ def linked_tape(name, horizon=80):
     return features, rewards.astype(float), mask
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", quick_only(LOSSES, "logistic"))
 def test_fit_and_risk_are_those_of_the_generalised_linear_model(name):
     features, rewards, _ = linked_tape(name)
     loss, X, y = LOSSES[name], features[:, 0], rewards[:, 0]
@@ -99,7 +103,7 @@ def test_the_logistic_curvature_survives_a_sure_click():
         assert Logistic().curvature(1.0, 30.0) == pytest.approx(np.exp(-30), rel=1e-5, abs=0)
 
 
-@pytest.mark.parametrize("name", quick_only(LOSSES, "logistic"))
+@pytest.mark.parametrize("name", quick_only(LOSSES))
 def test_convex_linucb_chooses_as_numpy_does(name):
     features, rewards, mask = linked_tape(name)
     X, y, expected = np.zeros((0, 3)), np.zeros(0), []
@@ -126,13 +130,13 @@ def test_thompson_samples_from_the_laplace_approximation(name):
     run = jb.rollout(policy, jb.envs.Scripted(features, rewards, mask=mask), keys(1)[0], 12)
     theta, H = link_fit(name, features[np.arange(12), run.action], np.array(run.reward), 1)
     gap, two = rows[1] - rows[0], np.arange(4) < 2
-    arms = jax.vmap(lambda key: policy.choose(run.state, key, rows, two).arm)(keys(20_000))
+    arms = drawn_arms(policy, run.state, rows, two)
     expected = stats.norm.cdf(gap @ theta / np.sqrt(gap @ np.linalg.solve(H, gap)))
     assert arms.mean() == pytest.approx(expected, abs=0.012)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", quick_only(LOSSES, validate=["poisson"]))
 def test_every_linear_policy_learns_along_the_link(name):
     loss = LOSSES[name]
     policies = {
@@ -146,12 +150,11 @@ def test_every_linear_policy_learns_along_the_link(name):
     assert max(others) < uniform / 3, (uniform, others)
 
 
-@pytest.mark.slow
-def test_auto_bandit_learns_rates_of_10_20_and_40():
+def test_auto_bandit_learns_rates_of_10_20_and_40(fewer):
     policy, env = jb.AutoBandit(Poisson()), jb.envs.Counts(np.log([10, 20, 40]), np.eye(3))
     record = {"rates": lambda state, _: policy.estimates(state, np.eye(3))}
     with jax.enable_x64(False):
-        results = jb.simulate(policy, env, 2000, 50, record=record, every=2000)
+        results = jb.simulate(policy, env, 2000, 50 // min(fewer, 5), record=record, every=2000)
     assert results.regret.mean() < 2000 * (30 + 20) / 3 / 40  # A fortieth of uniform play's.
     np.testing.assert_allclose(np.median(results.rates[0, :, -1], axis=0), [10, 20, 40], rtol=0.1)
 
@@ -179,9 +182,7 @@ def test_clicks_follow_the_logistic_curve_and_regret_is_in_their_probability():
 @pytest.mark.parametrize(
     ("name", "reward", "message"), [("poisson", -1.0, "a count"), ("logistic", 2.0, "from 0 to 1")]
 )
-@pytest.mark.parametrize(
-    "kind", quick_only([jb.Thompson, jb.AutoBandit, jb.DirichletThompson], jb.Thompson)
-)
+@pytest.mark.parametrize("kind", quick_only([jb.Thompson, jb.AutoBandit, jb.DirichletThompson]))
 def test_a_reward_that_the_link_cannot_give_is_refused_or_flagged(kind, name, reward, message):
     policy = kind(LOSSES[name])
     lesson = policy.start(jb.Spec(2, 2, 9)), np.eye(2), jb.Choice(0, 0.0, True), reward

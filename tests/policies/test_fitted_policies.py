@@ -5,7 +5,7 @@ from scipy import stats
 
 import jaxbandit as jb
 import reference
-from helpers import EXPECTILE, keys, random_tape
+from helpers import EXPECTILE, drawn_arms, random_tape
 
 pytestmark = pytest.mark.usefixtures("x64")
 FEATURES, REWARDS, _ = random_tape(0, horizon=15)
@@ -26,22 +26,24 @@ def test_thompson_plays_an_arm_as_often_as_its_gaussian_says():
     state, gap = taught(policy), FEATURES[0, 1] - FEATURES[0, 3]
     hessian = (X.T * LOSS.curvature(Y - X @ THETA)) @ X + 0.5 * np.eye(3)
     odds = stats.norm.cdf(gap @ THETA / (4 * np.sqrt(gap @ np.linalg.solve(hessian, gap))))
-    arms = jax.vmap(lambda key: policy.choose(state, key, FEATURES[0], mask).arm)(keys(40_000))
+    arms = drawn_arms(policy, state, FEATURES[0], mask, draws=40_000)
     np.testing.assert_allclose(np.bincount(arms) / 40_000, [0, odds, 0, 1 - odds], atol=0.008)
 
 
+@pytest.mark.slow
 def test_squarecb_weights_by_inverse_gap_and_stays_a_distribution():
     state, mask = taught(jb.SquareCB(EXPECTILE, reg=0.5)), np.array([1, 1, 0, 1], bool)
+    probabilities = jax.jit(jb.SquareCB.probabilities)
     estimates = FEATURES[0, mask] @ THETA
     for gamma in (0, 3, 1e30):
         expected = 1 / (3 + gamma * 4 * (estimates.max() - estimates))
         expected[estimates.argmax()] += 1 - expected.sum()
         policy = jb.SquareCB(EXPECTILE, reg=0.5, gamma=gamma)
         np.testing.assert_allclose(
-            policy.probabilities(state, FEATURES[0], mask), np.insert(expected, 2, 0)
+            probabilities(policy, state, FEATURES[0], mask), np.insert(expected, 2, 0)
         )
-    np.testing.assert_allclose(policy.probabilities(state, np.ones((4, 3)), mask), mask / 3)
-    assert policy.probabilities(state, FEATURES[0], np.arange(4) == 2).tolist() == [0, 0, 1, 0]
+    np.testing.assert_allclose(probabilities(policy, state, np.ones((4, 3)), mask), mask / 3)
+    assert probabilities(policy, state, FEATURES[0], np.arange(4) == 2).tolist() == [0, 0, 1, 0]
 
 
 @pytest.mark.parametrize("kind", [jb.Thompson, jb.SquareCB])

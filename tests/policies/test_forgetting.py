@@ -1,5 +1,7 @@
 """`discount=` and `window=` against NumPy, and the environment that calls for them."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 import jaxbandit as jb
 import reference
-from helpers import EXPECTILE, keys, one_hot_tape, random_tape
+from helpers import EXPECTILE, keys, one_hot_tape, quick_only, random_tape
 
 pytestmark = pytest.mark.usefixtures("x64")
 HORIZON, REG, SIGMA = 120, 0.3, 0.4
@@ -26,16 +28,16 @@ def assert_scores_are(policy, scores_of, env=TAPE):
     shown = jnp.asarray(env.features)
     record = {"next": lambda state, _: policy.scores(state, shown[0])}
     run = jb.rollout(policy, env, keys(1)[0], HORIZON, record=record)
-    arms = np.array(run.action)
+    arms, following = np.array(run.action), np.array(run.records["next"])
     for t in range(1, HORIZON):
         scores = np.where(MASK[t], scores_of(env.features[t], arms[:t]), -np.inf)
         assert scores[arms[t]] == scores.max()
         expected = scores_of(env.features[0], arms[:t])
         finite = np.isfinite(expected)
-        np.testing.assert_allclose(run.records["next"][t - 1][finite], expected[finite], rtol=1e-7)
+        np.testing.assert_allclose(following[t - 1][finite], expected[finite], rtol=1e-7)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", quick_only(WAYS, "window"))
 def test_ucb_equals_a_numpy_version(way):
     rewards = np.random.default_rng(0).beta([2, 3, 2, 1], [2, 2, 3, 2], (HORIZON, 4))
     log_horizon = np.log(weights_of(HORIZON, **WAYS[way]).sum())
@@ -75,6 +77,7 @@ def test_discounted_linucb_follows_the_recursion_of_its_paper():
     assert_scores_are(jb.LinUCB(reg=REG, sigma=SIGMA, discount=0.93), scores)
 
 
+@pytest.mark.slow
 def test_windowed_linucb_equals_a_numpy_version():
     def scores(rows, arms):
         X, y = (each[-17:] for each in history(arms))
@@ -119,7 +122,6 @@ def test_it_follows_a_switch_that_the_plain_policy_misses_and_a_discount_of_1_is
     assert forgetful < plain / 2
 
 
-@pytest.mark.full_size
 @pytest.mark.parametrize(
     "policy",
     [
@@ -130,8 +132,12 @@ def test_it_follows_a_switch_that_the_plain_policy_misses_and_a_discount_of_1_is
     ],
     ids=lambda policy: type(policy).__name__,
 )
-def test_a_million_float32_updates_with_an_idle_arm_leave_everything_finite(policy):
-    rows, rounds = np.eye(3, dtype="float32"), 10**6
+def test_many_float32_updates_with_an_idle_arm_leave_everything_finite(policy, fewer):
+    # In either size, the idle arm's weight falls far below the least float32.
+    rows, rounds = np.eye(3, dtype="float32"), 10**6 // fewer**2
+    policy = dataclasses.replace(
+        policy, discount=1 - (1 - policy.discount) * (1 if fewer == 1 else 20)
+    )
     rewards = np.random.default_rng(0).uniform(0, [1, 2], (rounds // 2, 2)).ravel()
 
     def learn(state, pair):

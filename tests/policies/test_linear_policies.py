@@ -12,7 +12,7 @@ import pytest
 import jaxbandit as jb
 import reference
 from catalogue import LINEAR_POLICIES
-from helpers import EXPECTILE, keys, quick_only, random_tape, replay, run_python
+from helpers import EXPECTILE, in_pairs, keys, quick_only, random_tape, replay, run_python
 from jaxbandit.losses import Entropic, Expectile, Mean
 from jaxbandit.projections import Ball, Box
 
@@ -52,7 +52,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", quick_only(range(len(CASES)), 0, 1, 3, 9, 11))
+@pytest.mark.parametrize("case", quick_only(range(len(CASES)), 0, 3, 11))
 def test_actions_and_scores_equal_the_reference(case):
     algorithm, loss, projection, options = CASES[case]
     tape = features, rewards, mask = random_tape(seed=len(options))
@@ -69,7 +69,7 @@ def test_actions_and_scores_equal_the_reference(case):
     results = jb.simulate(policy, env, len(actions), 1, record=("action", probe)).squeeze()
     np.testing.assert_array_equal(results.action, actions)
     np.testing.assert_allclose(results.scores[-2], scores[-1], rtol=1e-6)
-    first = policy.scores(policy.start(jb.Spec(4, 3, 120)), features[0])
+    first = jax.jit(lambda: policy.scores(policy.start(jb.Spec(4, 3, 120)), features[0]))()
     np.testing.assert_allclose(first, scores[0], rtol=1e-6)
 
 
@@ -101,13 +101,14 @@ def test_learns_an_easy_problem(policy):
     assert table["mean"]["ours"] < table["mean"]["uniform"] / 10
 
 
-@EVERY_POLICY
-@pytest.mark.slow
-def test_an_unplayed_arm_is_tried_although_all_rewards_are_large(policy):
+@pytest.mark.parametrize(("name", "remedy"), in_pairs(LINEAR_POLICIES, ["theta_bound", "warmup"]))
+def test_an_unplayed_arm_is_tried_although_all_rewards_are_large(name, remedy):
     env = jb.envs.Linear([100, 100, 101], np.eye(3), jb.envs.GaussianNoise(EXPECTILE, 0.1))
-    for remedy in ({"theta_bound": 200}, {"warmup": 1}):
-        actions = jb.rollout(dataclasses.replace(policy, **remedy), env, keys(1)[0], 12).action
-        assert set(actions.tolist()) == {0, 1, 2}
+    policy = dataclasses.replace(
+        LINEAR_POLICIES[name], **{remedy: 1 if remedy == "warmup" else 200}
+    )
+    actions = jb.rollout(policy, env, keys(1)[0], 12).action
+    assert set(actions.tolist()) == {0, 1, 2}
 
 
 @EVERY_POLICY
@@ -121,10 +122,9 @@ def test_scores_are_finite_on_sparse_data(policy):
         assert not any(policy.faults(state).values())
 
 
-@pytest.mark.parametrize(
-    "policy", [*LINEAR_POLICIES.values(), jb.Uniform()], ids=[*LINEAR_POLICIES, "uniform"]
-)
-def test_ties_are_uniform_over_the_available_arms_and_repeatable(policy):
+@pytest.mark.parametrize("name", quick_only([*LINEAR_POLICIES, "uniform"], "linucb", "uniform"))
+def test_ties_are_uniform_over_the_available_arms_and_repeatable(name):
+    policy = LINEAR_POLICIES.get(name, jb.Uniform())
     # Unit actions tie in theory, and differ by rounding.
     angles = np.array([0.1, 0.7, 1.9, 2.3])
     features, mask = np.stack([np.cos(angles), np.sin(angles)], 1), np.array([1, 1, 0, 1], bool)
@@ -134,11 +134,10 @@ def test_ties_are_uniform_over_the_available_arms_and_repeatable(policy):
     np.testing.assert_allclose(np.bincount(choices.arm) / 6000, mask / 3, atol=0.025)
     np.testing.assert_allclose(choices.log_prob, -np.log(3))
     np.testing.assert_array_equal(choose(keys(6000)).arm, choices.arm)
-    assert not policy.choose(state, keys(1)[0], features, np.zeros(4, bool)).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [Mean(), Expectile(0.1), Entropic(-1), Entropic(1)], ids=repr)
-@pytest.mark.full_size
 def test_ogd_converges_to_theta_under_uniform_play(loss):
     theta = np.array([0.6, -0.3])
     actions = lambda key: jax.random.normal(key, (2, 2))  # noqa: E731
@@ -148,7 +147,7 @@ def test_ogd_converges_to_theta_under_uniform_play(loss):
     np.testing.assert_allclose(state.theta, theta, atol=0.04)
 
 
-@pytest.mark.parametrize("name", ["linucb", "ogd"])
+@pytest.mark.parametrize("name", ["linucb", pytest.param("ogd", marks=pytest.mark.validate)])
 @pytest.mark.full_size
 def test_widths_stay_accurate_over_a_million_float32_updates(name):
     rng = np.random.default_rng(0)
@@ -166,6 +165,7 @@ def test_widths_stay_accurate_over_a_million_float32_updates(name):
     assert gain == pytest.approx(2 * np.log(np.abs(np.diag(factor))).sum(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_policy_that_outlives_its_horizon_says_so():
     policy, (features, rewards, _) = LINEAR_POLICIES["exact"], random_tape(0, horizon=11)
     state, _ = replay(

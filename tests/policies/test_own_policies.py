@@ -24,6 +24,7 @@ def ensemble(estimator, **options):
     return names["Ensemble"](estimator, **options)
 
 
+@pytest.mark.slow
 def test_the_manuals_ensemble_is_short_public_and_estimates_what_fit_does():
     assert len(ENSEMBLE.splitlines()) <= 25
     assert not re.search(r"\._[a-z]", ENSEMBLE)
@@ -134,7 +135,7 @@ STUCK = {
 }
 
 
-@pytest.mark.parametrize("case", quick_only(STUCK, "sign"))
+@pytest.mark.parametrize("case", quick_only(STUCK))
 def test_tune_says_when_a_parameter_is_stuck(case, recwarn):
     start, bounds, limit = STUCK[case]
 

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
-from helpers import quick_only
+from helpers import in_pairs, quick_only
 from jaxbandit.losses import Entropic, Expectile, Mean, from_function
 
 KEY = jax.random.key(0)
@@ -29,7 +29,7 @@ def share_of_best_arm(results):
     return (results.action[..., 500:] == 1).mean()
 
 
-@pytest.mark.parametrize("name", quick_only(LINEAR, "thompson", "squarecb", "ogd"))
+@pytest.mark.parametrize("name", quick_only(LINEAR, "thompson"))
 def test_a_prior_of_zero_that_locks_in_is_reported_and_theta_prior_mends_it(name):
     env, policy = jb.envs.Gaussian([100, 101, 99, 98], scale=1), LINEAR[name]
     with pytest.warns(RuntimeWarning, match="locked in.*theta_prior=100"):
@@ -42,17 +42,21 @@ def test_a_prior_of_zero_that_locks_in_is_reported_and_theta_prior_mends_it(name
     assert share_of_best_arm(mended) > 0.8
 
 
-@pytest.mark.parametrize("name", LINEAR)
-@pytest.mark.full_size
-def test_ordinary_problems_raise_no_alarm(name):
-    envs = [
-        jb.envs.Gaussian([0.5, 0.9, 0.1, -3]),
-        jb.envs.random_linear(Mean(), dim=8, arms=4),
-        jb.envs.synthetic_crop(Mean()),
-    ]
-    scaled = dataclasses.replace(envs[2], rewards=envs[2].rewards / np.abs(envs[2].rewards).max())
-    for env in (*envs[:2], scaled):
-        assert not jb.simulate(LINEAR[name], env, 500, 40, every=500).faults.any()
+def scaled_crop():
+    env = jb.envs.synthetic_crop(Mean())
+    return dataclasses.replace(env, rewards=env.rewards / np.abs(env.rewards).max())
+
+
+ORDINARY = {
+    "arms": lambda: jb.envs.Gaussian([0.5, 0.9, 0.1, -3]),
+    "features": lambda: jb.envs.random_linear(Mean(), dim=8, arms=4),
+    "table": scaled_crop,
+}
+
+
+@pytest.mark.parametrize(("name", "problem"), in_pairs(LINEAR, ORDINARY))
+def test_ordinary_problems_raise_no_alarm(name, problem):
+    assert not jb.simulate(LINEAR[name], ORDINARY[problem](), 500, 40, every=500).faults.any()
 
 
 @pytest.mark.slow

@@ -1,20 +1,16 @@
 """A losing score never changes the winner, and what is masked never matters."""
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbandit as jb
-from helpers import keys, one_hot_tape, quick_only, random_tape
+from helpers import in_pairs, keys, one_hot_tape, quick_only, random_tape
 from released import POLICIES
 
 SEEDS = st.integers(0, 10**6)
-EVERY_POLICY = pytest.mark.parametrize("name", quick_only(POLICIES, "linucb", "exp3"))
-LEARNERS = [name for name in POLICIES if name != "uniform"]
 
 
 class Fixed(jb.IndexPolicy):
@@ -79,10 +75,10 @@ def test_a_masked_cell_does_not_move_the_fixed_comparator():
     np.testing.assert_allclose(run.regret, by_hand, atol=1e-3)
 
 
-@EVERY_POLICY
+@pytest.mark.parametrize("name", quick_only(POLICIES, validate=set(POLICIES) - {"exact", "exp3"}))
 @settings(max_examples=8)
 @given(seed=SEEDS, junk=st.sampled_from([np.nan, -1e6, 1e30, np.inf]))
-def test_what_is_masked_never_matters(name, seed, junk):
+def test_what_is_masked_never_matters_in_float32_or_to_a_fixed_comparator(name, seed, junk):
     features, rewards, mask = random_tape(seed, horizon=60)
     mask[:, 0], mask[0, 1] = True, False
 
@@ -109,8 +105,9 @@ def test_a_masked_nan_does_not_reach_a_gradient():
     assert slope(np.nan) == slope(0.0) != 0
 
 
-@pytest.mark.parametrize("feedback_every", quick_only([1, 10], 1))
-@pytest.mark.parametrize("kind", [jb.Exp3, jb.TsallisINF])
+@pytest.mark.parametrize(
+    ("kind", "feedback_every"), in_pairs([jb.Exp3, jb.TsallisINF], [1, 10], (jb.Exp3, 1))
+)
 def test_an_arm_gains_nothing_by_its_absence(kind, feedback_every):
     def share_of_late_arm(means):
         rewards = (np.random.default_rng(0).random((3000, 4)) < means) * 1.0
@@ -122,40 +119,6 @@ def test_an_arm_gains_nothing_by_its_absence(kind, feedback_every):
 
     assert share_of_late_arm([0.5, 0.7, 0.3, 0.1]) < 0.1
     assert share_of_late_arm([0.5, 0.7, 0.3, 0.95]) > 0.4
-
-
-@pytest.mark.parametrize("name", quick_only(POLICIES, "linucb", "thompson_mean", "tsallis"))
-def test_a_mask_of_numbers_means_what_a_boolean_one_does(name):
-    policy = POLICIES[name]
-    state, features = policy.start(jb.Spec(3, 3, 9)), np.diag([1.0, np.nan, 1.0])
-    choose = eqx.filter_jit(lambda mask: policy.choose(state, keys(1)[0], features, mask))
-    for mask in ([1, 1, 0], [1, 0, 1]):
-        expected = tuple(choose(np.array(mask, bool)))
-        for numbers in (np.array(mask), 2 * np.array(mask), np.array(mask, float)):
-            np.testing.assert_array_equal(tuple(choose(numbers)), expected)
-
-
-@pytest.mark.parametrize("name", quick_only(LEARNERS, "linucb_fixed_per_arm", "ogd", "ucb", "exp3"))
-def test_bad_feedback_is_refused_or_flagged_at_once_and_teaches_nothing(name):
-    policy, features = POLICIES[name], np.eye(3) / 2
-    learn = eqx.filter_jit(policy.learn)
-
-    def taught(state, arm, reward):
-        return learn(state, features, jb.Choice(jnp.array(arm), -1.0, True), jnp.array(reward))
-
-    def next_arms(state):
-        choose = jax.vmap(lambda key: policy.choose(state, key, features, np.ones(3, bool)).arm)
-        return jax.jit(choose)(keys(20))
-
-    state = taught(policy.start(jb.Spec(3, 3, 9)), 0, 0.5)
-    assert not any(policy.faults(state).values())
-    for arm, reward in ((3, 8.0), (-1, 8.0), (1, np.nan), (1, np.inf)):
-        with pytest.raises(ValueError, match=r"the arm must be|the reward must be finite"):
-            policy.learn(state, features, jb.Choice(arm, -1.0, True), reward)
-        after = taught(state, arm, reward)
-        assert policy.faults(after)["rejected_feedback"]
-    if name != "subclass":  # It counts its own rounds.
-        np.testing.assert_array_equal(next_arms(taught(state, 3, 8.0)), next_arms(state))
 
 
 def test_an_integer_that_would_wrap_is_refused():

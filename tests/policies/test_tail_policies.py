@@ -1,13 +1,12 @@
 """The policies that keep each arm's whole law, against NumPy versions."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 import jaxbandit as jb
-from helpers import keys, one_hot_tape, quick_only, random_tape
+from helpers import drawn_arms, one_hot_tape, quick_only, random_tape
 from jaxbandit.risks import CVaR, MeanVariance
 from reference import cvar
 
@@ -79,7 +78,7 @@ def taught(policy, arms, rewards):
     return jax.lax.scan(learn, policy.start(jb.Spec(3, 3, 100)), (arms, rewards))[0]
 
 
-@pytest.mark.parametrize("name", quick_only(DRAWS, "upper"))
+@pytest.mark.parametrize("name", quick_only(DRAWS, "support"))
 def test_dirichlet_thompson_plays_an_arm_as_often_as_numpy_does(name):
     risk, known, paid, measure = DRAWS[name]
     rng, draws = np.random.default_rng(0), 20_000
@@ -98,8 +97,7 @@ def test_dirichlet_thompson_plays_an_arm_as_often_as_numpy_does(name):
     order = rng.permutation(sum(map(len, paid)))
     policy, arms = jb.DirichletThompson(risk, **known), np.repeat(range(3), list(map(len, paid)))
     state = taught(policy, arms[order], np.concatenate(paid)[order])
-    choose = jax.jit(jax.vmap(lambda key: policy.choose(state, key, None, jnp.ones(3, bool)).arm))
-    ours = np.bincount(choose(keys(draws)), minlength=3)
+    ours = np.bincount(drawn_arms(policy, state, None, np.ones(3, bool), draws), minlength=3)
     assert stats.chi2_contingency([ours, expected]).pvalue > 1e-3, (ours, expected)
 
 

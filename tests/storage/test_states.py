@@ -8,11 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import catalogue
 import jaxbandit as jb
 import released
+from helpers import quick_only
 from released import FOLDER, POLICIES
 
 SPEC = jb.Spec(4, 3, 300)
+NAMES = json.loads((FOLDER.parent / "format2" / "state_names.json").read_text())
 
 
 def saved(tmp_path, name):
@@ -20,11 +23,12 @@ def saved(tmp_path, name):
     return tmp_path / "state"
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", quick_only(NAMES, "linucb", "exact", "auto", "ucb"))
 def test_the_stored_names_are_those_of_format_2(name, tmp_path):
-    pinned = json.loads((FOLDER.parent / "format2" / "state_names.json").read_text())[name]
-    jb.save_state(tmp_path / "state", POLICIES[name], POLICIES[name].start(released.spec(name)))
-    assert set(pinned) <= set(np.load(tmp_path / "state").files)
+    policy = catalogue.POLICIES[name]
+    spec = released.spec(name) if name in POLICIES else jb.Spec(3, 3, 40)
+    jb.save_state(tmp_path / "state", policy, policy.start(spec))
+    assert set(NAMES[name]) <= set(np.load(tmp_path / "state").files)
 
 
 @pytest.mark.parametrize(

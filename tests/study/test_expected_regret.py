@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import jaxbandit as jb
-from helpers import finite_differences, keys
+from helpers import finite_differences, keys, quick_only
 from jaxbandit.losses import Entropic, Expectile, Mean
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -19,13 +19,14 @@ def test_softmax_is_valid_at_any_temperature_and_keeps_the_warm_up():
     features, mask = np.array([[1e4], [-1e4], [2e4], [1.0]]), np.array([1, 1, 0, 1], bool)
     inner, spec = jb.LinUCB(sigma=0, theta_bound=0), jb.Spec(4, 1, 9)
     state = inner.start(spec)._replace(theta=jnp.ones(1))
+    probabilities = jax.jit(jb.Softmax.probabilities)
     for temperature in (1e-6, 1, 1e4):
-        odds = jb.Softmax(inner, temperature).probabilities(state, features, mask)
+        odds = probabilities(jb.Softmax(inner, temperature), state, features, mask)
         np.testing.assert_allclose(
             odds, special.softmax(np.where(mask, features[:, 0], -np.inf) / temperature)
         )
     assert (
-        jb.Softmax(inner, 1).probabilities(inner.start(jb.Spec(1, 1, 9)), features[:1], mask[:1])
+        probabilities(jb.Softmax(inner, 1), inner.start(jb.Spec(1, 1, 9)), features[:1], mask[:1])
         == 1
     )
     warming = jb.Softmax(jb.LinUCB(warmup=2), 100)
@@ -54,7 +55,7 @@ def mean_and_error(samples):
     return np.mean(samples, axis=0), np.std(samples, axis=0, ddof=1) / len(samples) ** 0.5
 
 
-@pytest.mark.parametrize("feedback_every", [1, 2])
+@pytest.mark.parametrize("feedback_every", [pytest.param(1, marks=pytest.mark.validate), 2])
 @pytest.mark.full_size
 def test_the_gradient_matches_exact_enumeration(feedback_every):
     @jax.jit
@@ -104,9 +105,18 @@ ACCEPTED = {
 }
 
 
-@pytest.mark.parametrize("bonus", ACCEPTED)
+@pytest.mark.parametrize(
+    ("bonus", "compared"),
+    [
+        pytest.param("global", ["reg", "p", "env_p"], id="through the fit"),
+        *(
+            pytest.param(b, point, id=b, marks=pytest.mark.validate)
+            for b, point in ACCEPTED.items()
+        ),
+    ],
+)
 @pytest.mark.full_size
-def test_the_gradient_matches_finite_differences_on_a_published_experiment(bonus):
+def test_the_gradient_matches_finite_differences_on_a_published_experiment(bonus, compared):
     point, horizon, runs = ACCEPTED[bonus], 12, 20_000
 
     def regret(point, key):
@@ -114,7 +124,8 @@ def test_the_gradient_matches_finite_differences_on_a_published_experiment(bonus
 
     differentiate = jax.jit(jax.grad(regret))
     gradients = [differentiate(point, key) for key in keys(20, seed=1)]
-    for name, value in point.items():
+    for name in compared:
+        value = point[name]
         step = 1.0 if name == "delta" else 0.2  # In the logarithm, where δ acts almost linearly.
         moved = [point | {name: value * np.exp(h)} for h in (-step, step)]
         ends = [linear_expectile(bonus, **each) for each in moved]
@@ -125,6 +136,7 @@ def test_the_gradient_matches_finite_differences_on_a_published_experiment(bonus
         assert abs(mean - truth) < tolerance < abs(truth), name  # So a gradient of 0 fails.
 
 
+@pytest.mark.slow
 def test_the_value_is_the_mean_of_simulate_or_nan_after_a_fault():
     policy, env = jb.Exp3(), jb.envs.Bernoulli([0.2, 0.7])
     simulated = jb.simulate(policy, env, 20, 6).regret[..., -1].mean()
@@ -191,8 +203,10 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize(("remedy", "build"), REFUSED.values(), ids=REFUSED)
-def test_wrong_gradients_are_refused_with_the_remedy(remedy, build):
+@pytest.mark.parametrize("name", quick_only(REFUSED, "argmax", "thompson", "local, reg", "own env"))
+def test_wrong_gradients_are_refused_with_the_remedy(name):
+    remedy, build = REFUSED[name]
+
     def regret(x):
         return jb.expected_regret(*build(x), KEY, 6, 2)
 
@@ -218,16 +232,17 @@ def test_safe_gradients_pass_the_guards(build):
     assert gradient != 0
 
 
-@pytest.mark.full_size
-def test_tune_comes_within_15_percent_of_a_fine_grid():
+def test_tune_comes_within_15_percent_of_a_fine_grid(fewer):
     env, horizon = jb.envs.random_linear(Mean(), dim=3, arms=8), 300
 
     def build(sigma):
         return jb.Softmax(jb.LinUCB(sigma=sigma, theta_bound=0), 0.05), env
 
     tuned = jb.tune(build, {"sigma": 10.0}, KEY, horizon, runs=64, steps=60)
-    sigmas = [*np.geomspace(0.01, 10, 25), tuned.params["sigma"]]
-    results = jb.sweep(build, {"sigma": sigmas}, horizon, 1000, seed=1, every=horizon)
+    sigmas = [*np.geomspace(0.01, 10, 25 if fewer == 1 else 7), tuned.params["sigma"]]
+    results = jb.sweep(
+        build, {"sigma": sigmas}, horizon, 1000 // min(fewer, 5), seed=1, every=horizon
+    )
     *grid, ours = results.regret.mean("run").values.ravel()
     assert grid[-1] > 2 * min(grid)
     assert ours < 1.15 * min(grid)

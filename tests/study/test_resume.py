@@ -108,7 +108,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", quick_only(CALLS, "policy", "risk"))
+@pytest.mark.parametrize("name", quick_only(CALLS, "risk"))
 def test_no_program_outlives_an_edit(name, monkeypatch):
     before = CALLS[name]()
     with monkeypatch.context() as patch:
@@ -246,6 +246,7 @@ def test_what_a_file_manager_leaves_is_no_obstacle(tmp_path, litter):
     assert sweep(tmp_path).identical(sweep(None))
 
 
+@pytest.mark.slow
 def test_an_environment_that_points_share_is_held_once(tmp_path):
     tape = np.random.default_rng(0).random((250_000, 4))
 

@@ -31,7 +31,14 @@ def test_results_are_labelled():
     assert not results.faults.any()
 
 
-@pytest.mark.parametrize(("every", "kept"), [(7, [7, 14, 21, 28, 30]), (15, [15, 30]), (99, [30])])
+@pytest.mark.parametrize(
+    ("every", "kept"),
+    [
+        (7, [7, 14, 21, 28, 30]),
+        pytest.param(15, [15, 30], marks=pytest.mark.slow),
+        pytest.param(99, [30], marks=pytest.mark.slow),
+    ],
+)
 def test_every_keeps_each_nth_round_and_the_last(every, kept):
     full, thinned = (jb.simulate(LINUCB, ENV, 30, 3, every=n, record="action") for n in (1, every))
     assert thinned.t.values.tolist() == kept
@@ -55,6 +62,7 @@ def test_any_integer_is_a_seed_of_its_own_in_the_bits_that_jax_reads(double):
     assert len(set(runs)) == len(seeds)
 
 
+@pytest.mark.slow
 def test_a_longer_horizon_and_x64_meet_the_same_draws():
     short = jb.simulate(jb.Uniform(), ENV, 30, 4, record="reward")
     with jax.enable_x64(True):
@@ -80,6 +88,7 @@ def test_new_values_seeds_and_run_counts_do_not_recompile():
     assert len(compiled) == 1
 
 
+@pytest.mark.slow
 def test_rollout_is_traced_once_and_maps_over_settings():
     @jax.jit
     @chex.assert_max_traces(n=1)
@@ -149,6 +158,7 @@ def test_scores_that_are_not_finite_warn_once_and_do_not_settle_on_arm_0():
     assert 0.3 < results.action.sel(policy="bad").mean() < 0.7
 
 
+@pytest.mark.slow
 def test_a_fit_that_overflows_is_reported():
     policy = jb.ConvexLinUCB(jb.losses.Entropic(1), kappa=1)
     with pytest.warns(RuntimeWarning, match="did not converge. Rescale"):
@@ -168,6 +178,7 @@ class Holidays(jb.Env):
         return state, jax.random.poisson(key, round.values[arm])
 
 
+@pytest.mark.slow
 def test_a_users_environment_runs_and_its_empty_masks_are_reported():
     with pytest.warns(RuntimeWarning, match="in 8 rounds, no arm was available"):
         results = jb.simulate(LINUCB, Holidays(), 12, 2, record="reward")
@@ -213,6 +224,7 @@ def test_jobs_that_cannot_fit_are_refused_before_they_start():
         jb.simulate(LINEAR_POLICIES["exact"], wide, 10**9, 1, every=10**8)
 
 
+@pytest.mark.slow
 def test_importing_has_no_side_effects():
     code = """
 import os, sys, jax

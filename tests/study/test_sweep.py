@@ -172,6 +172,7 @@ def scaled_noise(action):
     return SCALE
 
 
+@pytest.mark.slow
 def test_a_folder_from_other_settings_is_refused_and_left_alone(tmp_path, monkeypatch):
     def small(noise_scale=scaled_noise, reg=1, **options):
         env = jb.envs.random_linear(jb.losses.Mean(), noise_scale=noise_scale)
@@ -242,6 +243,7 @@ def stored_sweep(out, **options):
     return jb.sweep(build, {"sigma": [0.1]}, 6, 1, out=out, record="action", **options)
 
 
+@pytest.mark.slow
 def test_what_format_1_stored_still_opens(tmp_path):
     stored = released.FOLDER
     shutil.copytree(stored / "sweep", tmp_path / "sweep")

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
+from internals import job_of, play
 from jaxbandit._engine import strategy
 from jaxbandit._engine.lockstep import compile_in_lockstep
-from jaxbandit._study.jobs import JobMaker
 from jaxbandit._study.timeline import Timeline
 
 ENV = jb.envs.Bernoulli([0.2, 0.5, 0.6])
@@ -42,7 +42,7 @@ def test_listed_rounds_do_not_depend_on_the_buffer_or_the_cuts(full, lockstep, m
     monkeypatch.setattr("jaxbandit._engine.lockstep._ROWS", 3)
     monkeypatch.setattr("jaxbandit._engine.in_turn._ROWS", 3)
     rounds = [1, 2, 3, 4, 9, 50, 51, 119, 120]
-    job = JobMaker(Timeline.of(rounds, 120), 0, "action", 1).jobs({"": jb.UCB()}, ENV)[""]
+    job = job_of(jb.UCB(), ENV, 120, every=rounds)
     with caplog.at_level("INFO", "jaxbandit"):
         in_turn = strategy.Strategy(False, 4)
         program = (
@@ -51,7 +51,7 @@ def test_listed_rounds_do_not_depend_on_the_buffer_or_the_cuts(full, lockstep, m
     assert not caplog.records  # No shortcut was lost.
     monkeypatch.setattr("jaxbandit._engine.program._SECONDS_A_CALL", 0)
     for program.pace in 1000, 5:
-        actions = program.play(job, range(4), cancelled=lambda: False).records["action"]
+        actions = play(program, job, range(4)).records["action"]
         np.testing.assert_array_equal(actions, full.action.sel(t=rounds)[0])
 
 

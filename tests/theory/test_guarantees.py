@@ -6,7 +6,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit import theory
 
-pytestmark = pytest.mark.full_size
+pytestmark = pytest.mark.slow
 HORIZONS = 10**3, 10**4, 10**5
 
 
@@ -18,10 +18,12 @@ def with_gap(gap):
     return jb.envs.Bernoulli([0.5 + gap / 2, 0.5 - gap / 2])
 
 
-def test_explore_then_commit_pays_t_to_the_two_thirds_on_its_worst_gap():
+def test_explore_then_commit_pays_t_to_the_two_thirds_on_its_worst_gap(fewer):
     gaps, worst = np.geomspace(0.003, 1, 9), []
     for horizon in HORIZONS:
-        regrets = [mean_regret(jb.ExploreThenCommit(), with_gap(gap), horizon, 30) for gap in gaps]
+        regrets = [
+            mean_regret(jb.ExploreThenCommit(), with_gap(gap), horizon, 30 // fewer) for gap in gaps
+        ]
         bounds = [
             theory.explore_then_commit_bound(gaps=[0, g], horizon=horizon)(horizon) for g in gaps
         ]
@@ -36,9 +38,11 @@ def test_explore_then_commit_commits_to_the_right_arm():
     assert (results.action == 1).all()
 
 
-def test_ucb_keeps_its_bounds():
+def test_ucb_keeps_its_bounds(fewer):
     gaps, horizon = np.array([0.2, 0, 0.4, 0.6]), 20_000
-    results = jb.simulate(jb.UCB(), jb.envs.Bernoulli(0.8 - gaps), horizon, 100, record="action")
+    results = jb.simulate(
+        jb.UCB(), jb.envs.Bernoulli(0.8 - gaps), horizon, 100 // fewer, record="action"
+    )
     pulls = np.array([np.bincount(actions) for actions in results.action.values[0]])
     assert (pulls <= theory.ucb_pulls_bound(gaps=gaps, horizon=horizon)).all()
     # A UCB that did not explore would keep those bounds in most runs too.
@@ -61,9 +65,14 @@ def test_a_table_built_against_ucb_spares_the_randomised_policies():
     assert mean_regret(jb.TsallisINF(), env, horizon) < theory.tsallis_inf_bound(arms=2)(horizon)
 
 
-def test_tsallis_inf_is_logarithmic_on_stochastic_arms_where_exp3_is_not():
+def test_tsallis_inf_is_logarithmic_on_stochastic_arms_where_exp3_is_not(fewer):
     tsallis, exp3 = (
-        np.array([mean_regret(kind(), with_gap(0.5), horizon) for horizon in HORIZONS])
+        np.array(
+            [
+                mean_regret(kind(), with_gap(0.5), horizon, 100 // min(fewer, 5))
+                for horizon in HORIZONS
+            ]
+        )
         for kind in (jb.TsallisINF, jb.Exp3)
     )
     # Each tenfold horizon adds about the same, where √T would add 3.2 times as much.
@@ -78,12 +87,12 @@ def test_tsallis_inf_is_not_fooled_by_switching_means():
     assert mean_regret(jb.TsallisINF(), env, 10**4) < mean_regret(jb.Exp3(), env, 10**4)
 
 
-def test_tsallis_inf_grows_gently_with_corruption():
+def test_tsallis_inf_grows_gently_with_corruption(fewer):
     budgets, horizon = np.array([0, 25, 100, 400, 1600]), 10**4
 
     def regrets(policy, judged_on):
         envs = [jb.envs.Corrupted([0.75, 0.25], c, judged_on=judged_on) for c in budgets]
-        return np.array([mean_regret(policy, env, horizon) for env in envs])
+        return np.array([mean_regret(policy, env, horizon, 100 // fewer) for env in envs])
 
     # The theorem's U + √(CU), with the uncorrupted regret as U.
     altered = regrets(jb.TsallisINF(), "rewards")
@@ -95,7 +104,10 @@ def test_tsallis_inf_grows_gently_with_corruption():
     assert regrets(jb.ExploreThenCommit(), "means")[-1] > 3 * true[-1]
 
 
-def test_optimism_pays_more_as_the_third_action_nears_the_best():
+def test_optimism_pays_more_as_the_third_action_nears_the_best(fewer):
     policy = jb.LinUCB(sigma=0.1)
-    regrets = [mean_regret(policy, jb.envs.optimism_trap(e), 10**5, 20) for e in (0.2, 0.1, 0.05)]
+    regrets = [
+        mean_regret(policy, jb.envs.optimism_trap(e), 10**5, 20 // min(fewer, 5))
+        for e in (0.2, 0.1, 0.05)
+    ]
     np.testing.assert_allclose(regrets, [9, 15, 27], rtol=0.2)

@@ -42,19 +42,20 @@ def holds(table, name, value):
     return (table[f"{name}_low"] <= value) & (value <= table[f"{name}_high"])
 
 
-@pytest.mark.full_size
 @pytest.mark.parametrize("law", LAWS)
 @pytest.mark.parametrize("name", MEASURES)
-def test_the_intervals_cover_at_usual_sizes(name, law):
+def test_the_intervals_cover_at_usual_sizes(name, law, fewer):
     (measure, truth), quantile = MEASURES[name], LAWS[law]
     population, rng = quantile((np.arange(100_000) + 0.5) / 100_000), np.random.default_rng(0)
-    for n in (8, 16, 50):
-        table = compared(quantile(rng.random((300, n))), measure)
+    arms, sizes = (300, (8, 16, 50)) if fewer == 1 else (100, (16,))
+    for n in sizes:
+        table = compared(quantile(rng.random((arms, n))), measure)
         assert holds(table, "risk", truth(population)).mean() >= 0.88
         assert holds(table, "mean", population.mean()).mean() >= 0.88
         assert table.too_few.mean() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEASURES)
 def test_at_50_rows_they_are_at_most_twice_as_wide_as_the_plain_bootstraps(name):
     rng, (measure, _) = np.random.default_rng(0), MEASURES[name]
@@ -68,15 +69,15 @@ def test_at_50_rows_they_are_at_most_twice_as_wide_as_the_plain_bootstraps(name)
     assert 1 < (table.risk_high - table.risk_low).mean() / plain.mean() <= 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("n", "block"), [(4, None), (50, None), (4, "block"), (16, "block")])
-def test_equal_arms_seldom_have_a_winner(n, block):
+def test_equal_arms_seldom_have_a_winner(n, block, fewer):
+    trials = 200 // min(fewer, 5)
     rng, wins = np.random.default_rng(0), np.zeros(2)
-    for _ in range(200):
+    for _ in range(trials):
         rewards = rng.normal(size=(2, n)) + bool(block) * 3 * rng.normal(size=n)
         verdict = compared(rewards, Expectile(0.1), block=block).attrs["verdict"]
         wins += ["has the best mean" in verdict, "has the best 0.1-expectile" in verdict]
-    assert wins.max() <= 20
+    assert wins.max() <= trials / 10
 
 
 @pytest.mark.parametrize(("clicks", "n"), [(0, 302), (3, 40), (40, 40), (500, 90_000)])
@@ -86,6 +87,7 @@ def test_clicks_get_the_interval_of_clopper_and_pearson(clicks, n):
     np.testing.assert_allclose([row.mean_low, row.mean_high], exact, atol=0.08 * np.ptp(exact))
 
 
+@pytest.mark.slow
 def test_large_arms_get_the_textbook_intervals_and_chances():
     rewards = np.random.default_rng(0).normal([[0], [0.01]], [[1], [2]], (2, 40_000))
     table, errors = compared(rewards, Quantile(0.5)), stats.sem(rewards, axis=1)

@@ -58,14 +58,14 @@ def test_every_form_of_a_target_gives_the_value_worked_out_by_hand():
         )
 
 
-@pytest.mark.full_size
 @pytest.mark.parametrize(
     ("risk", "truth"),
     [(Mean(), 1), (CVaR(0.25), 1 - 2 * stats.norm.pdf(stats.norm.ppf(0.25)) / 0.25)],
 )
-def test_the_intervals_cover_the_truth_under_a_logger_that_depends_on_a_context(risk, truth):
+def test_the_intervals_cover_the_truth_under_a_logger_that_depends_on_a_context(risk, truth, fewer):
+    trials = 200 // min(fewer, 5)
     rng, held = np.random.default_rng(0), 0
-    for _ in range(200):
+    for _ in range(trials):
         x = rng.normal(size=400)
         odds = special.expit(x - 0.5)
         arm = rng.random(400) < odds
@@ -74,7 +74,7 @@ def test_the_intervals_cover_the_truth_under_a_logger_that_depends_on_a_context(
         with warnings.catch_warnings(action="ignore"):
             result = jb.evaluate(log, **COLUMNS, propensity="p", target={True: 1}, risk=risk)
         held += result.low <= truth <= result.high
-    assert held >= 180
+    assert held >= 0.9 * trials
 
 
 def test_poor_overlap_is_warned_of():
@@ -112,6 +112,7 @@ def test_bad_input_is_named(options, message):
         jb.evaluate(log, **COLUMNS | {"propensity": 0.5, "target": 0.5} | options)
 
 
+@pytest.mark.slow
 def test_replay_keeps_the_rows_of_the_picked_arm_and_says_when_the_log_ends():
     log = pd.DataFrame({"arm": [0, 1, 1, 0, 1, 0, 0, 1], "y": np.arange(8.0)})
 
@@ -134,18 +135,20 @@ def test_replay_keeps_the_rows_of_the_picked_arm_and_says_when_the_log_ends():
         jb.simulate(Alternate(), env, 6, 1)
 
 
-@pytest.mark.full_size
-@pytest.mark.parametrize("odds", [[1 / 3] * 3, [0.6, 0.2, 0.2]])
-def test_replay_agrees_with_direct_simulation(odds):
+@pytest.mark.parametrize(
+    "odds", [pytest.param([1 / 3] * 3, marks=pytest.mark.validate), [0.6, 0.2, 0.2]]
+)
+def test_replay_agrees_with_direct_simulation(odds, fewer):
+    count = 200_000 // fewer
     rng, weights = np.random.default_rng(0), np.array([[0, 0.3], [1, 0], [-1, 0]])
-    rows = np.c_[rng.choice([-1.0, 1.0], 200_000), np.ones(200_000)]
-    rewards = rows @ weights.T + rng.normal(size=(200_000, 3))
-    log = logged(rng, 200_000, odds, lambda arms: rewards[np.arange(len(arms)), arms])
+    rows = np.c_[rng.choice([-1.0, 1.0], count), np.ones(count)]
+    rewards = rows @ weights.T + rng.normal(size=(count, 3))
+    log = logged(rng, count, odds, lambda arms: rewards[np.arange(len(arms)), arms])
     log = log.assign(x=rows[:, 0], one=1)
     replay = jb.envs.Replay(log, **COLUMNS, propensity="p", context=["x", "one"])
     policy = jb.Thompson(Mean(), per_arm=True)
     played = [
-        jb.simulate(policy, env, 60, 2000, record=("reward", "action")).squeeze()
+        jb.simulate(policy, env, 60, 2000 // min(fewer, 4), record=("reward", "action")).squeeze()
         for env in (replay, jb.envs.Supervised(rows, rewards))
     ]
     for early in (10, 60):
