@@ -109,14 +109,25 @@ class CVaR(Risk):
         checks.share("alpha", self.alpha)
 
     def __call__(self, samples: Array, weights: Array) -> Array:
-        # Counted from the quantile, rounding in the running sum of the weights does no harm.
         place = _place_of_quantile(self.alpha, weights)
+        quantile, below = take(samples, place), jnp.arange(len(samples)) < place
+        # A high quantile of a heavy tail dwarfs the result, and sums that are counted from it lose
+        # their digits. So those are counted from 0, or from the sample that is nearest to it.
+        origin = jnp.where(self.alpha > 0.5, jnp.clip(0, samples[0], quantile), quantile)
+        part = jnp.sum(jnp.where(below, 0, weights)) - (1 - self.alpha)  # The quantile's weight.
+        total = jnp.sum(jnp.where(below, weights * (samples - origin), 0))
+        return origin + (total + part * (quantile - origin)) / self.alpha
+
+    def _of_draw(self, samples: Array, weights: Array) -> Array:
+        """In half the passes. Its rounding is far below the spread that random weights cause."""
+        place = _place_from_below(self.alpha, weights)
         quantile, below = take(samples, place), jnp.arange(len(samples)) < place
         return quantile + jnp.sum(jnp.where(below, weights * (samples - quantile), 0)) / self.alpha
 
     def _traits(self) -> Traits:
+        risks: dict[str, Any] = {"gaussian_risk": self._of_gaussian, "quick_risk": self._of_draw}
         reduction = Reduction(self.alpha, self._pseudo_reward)
-        return Traits(True, scales=True, gaussian_risk=self._of_gaussian, reduction=reduction)
+        return Traits(True, scales=True, reduction=reduction, **risks)
 
     def _pseudo_reward(self, y: Array, quantile: Array, _: Array) -> Array:
         return jnp.where(self.alpha < 1, quantile + jnp.minimum(y - quantile, 0) / self.alpha, y)
@@ -156,9 +167,13 @@ class Quantile(Risk):
     def __call__(self, samples: Array, weights: Array) -> Array:
         return take(samples, _place_of_quantile(self.alpha, weights))
 
+    def _of_draw(self, samples: Array, weights: Array) -> Array:
+        return take(samples, _place_from_below(self.alpha, weights))
+
     def _traits(self) -> Traits:
+        risks: dict[str, Any] = {"gaussian_risk": self._of_gaussian, "quick_risk": self._of_draw}
         reduction = Reduction(self.alpha, lambda _, quantile, influence: quantile + influence)
-        return Traits(True, scales=True, gaussian_risk=self._of_gaussian, reduction=reduction)
+        return Traits(True, scales=True, reduction=reduction, **risks)
 
     def _of_gaussian(self, scale: Array) -> Array:
         return scale * ndtri(self.alpha)
@@ -170,6 +185,12 @@ class MeanVariance(Risk):
     A positive weight is cautious, and the larger it is, the more so. 0 gives the mean, and a
     negative weight seeks risk. The variance counts good surprises as well as bad ones. So unlike
     the other built-in measures, this one can fall when a reward rises.
+
+    Regret under this measure sums, over the rounds, how far the played arm's mean–variance lies
+    below the best arm's. Sani, Lazaric and Munos (2012) and Vakili and Zhao (2016) define another
+    regret by the same name. They take the variance of all the rewards of a run, which also charges
+    for moving between arms whose means differ. To get theirs, record the rewards and give this
+    measure to `reward_summary`, as the manual's page on tail risk shows.
 
     Args:
         weight: The price of variance. It is per unit of reward, so divide it by 100 if you multiply
@@ -226,7 +247,7 @@ def from_function(fn: Callable[..., Array], /, **params: Any) -> Risk:
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of (samples, weights), got {fn!r}")
-    return _FunctionRisk({name: as_setting(value) for name, value in params.items()}, fn)
+    return _FunctionRisk({name: as_setting(value, name) for name, value in params.items()}, fn)
 
 
 class _FunctionRisk(Risk):
@@ -238,8 +259,20 @@ class _FunctionRisk(Risk):
 
 
 def _place_of_quantile(alpha: Real, weights: Array) -> Int[Array, ""]:
-    weights = lax.stop_gradient(weights)
-    # Equal weights become ones, which add up exactly. Eight tenths must reach 0.8.
-    running = jnp.cumsum(jnp.where(weights == jnp.max(weights), 1, weights / jnp.max(weights)))
+    """Found from the nearer end, since a running sum near 1 cannot tell small weights apart."""
+    running, eps = _running_sum(weights[::-1]), jnp.finfo(weights.dtype).eps
+    share = (1 - alpha) * (1 + 4 * eps) + jnp.where(alpha < 1, eps / 2, 0)  # alpha is rounded too.
+    from_above = len(weights) - 1 - jnp.sum(running <= share * running[-1], dtype=jnp.int32)
+    return jnp.where(alpha > 0.5, from_above, _place_from_below(alpha, weights))
+
+
+def _place_from_below(alpha: Real, weights: Array) -> Int[Array, ""]:
+    running = _running_sum(weights)
     goal = alpha * running[-1] * (1 - 4 * jnp.finfo(running.dtype).eps)
     return jnp.sum(running < goal, dtype=jnp.int32)
+
+
+def _running_sum(weights: Array) -> Array:
+    weights = lax.stop_gradient(weights)
+    # Equal weights become ones, which add up exactly. Eight tenths must reach 0.8.
+    return jnp.cumsum(jnp.where(weights == jnp.max(weights), 1, weights / jnp.max(weights)))

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandit._core import containers
+
 
 def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
@@ -81,7 +83,7 @@ def entries(name: str, array: Any, requirement: str, holds: Callable[[Any], Any]
     """Require `holds` of every entry, and point to the first that fails."""
     if is_traced(array):
         return
-    array = np.asarray(array)
+    array = np.asarray(containers.plain(name, array))
     failures = np.argwhere(~np.atleast_1d(holds(array)))
     if len(failures):
         first = np.atleast_1d(array)[tuple(failures[0])]

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxbandit._core import containers
+
 T = TypeVar("T")
 Real: TypeAlias = float | jax.Array
 """A hyper-parameter: a number when it is given, a tracer under a transformation."""
@@ -20,8 +22,8 @@ class _Name(str):
     """A string that is part of a pytree's structure, not a leaf."""
 
 
-def as_setting(value: Any) -> Any:
-    """Make numbers floating leaves, and names and plain functions static."""
+def as_setting(value: Any, name: str = "an argument") -> Any:
+    """Make numbers floating leaves, and names and plain functions static. Errors use `name`."""
     if isinstance(value, str):
         return _Name(value)
     if callable(value):
@@ -31,6 +33,7 @@ def as_setting(value: Any) -> Any:
         return float(value)
     if value is None or isinstance(value, eqx.Module):
         return value
+    value = containers.plain(name, value)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value, float)
     return np.array(value, float)
@@ -38,7 +41,9 @@ def as_setting(value: Any) -> Any:
 
 def setting(**kwargs: Any) -> Any:
     """A field whose numbers can change, and be differentiated, without recompiling."""
-    return eqx.field(converter=as_setting, **kwargs)
+    # The dataclass gives the field its name later, but before any value is converted.
+    field: Any = eqx.field(converter=lambda value: as_setting(value, field.name), **kwargs)
+    return field
 
 
 def float_dtype() -> np.dtype:
@@ -71,19 +76,20 @@ def cast_floats(tree: T, asarray: Callable[..., Any] = jnp.asarray) -> T:
     def cast(path: Any, leaf: Any) -> Any:
         if callable(leaf):
             return jax.tree_util.Partial(leaf)
+        name = jax.tree_util.keystr(path)[1:]
         if not eqx.is_array_like(leaf):
             raise TypeError(
-                f"{jax.tree_util.keystr(path)[1:]} holds {leaf!r}, which is no array or number. "
+                f"{name} holds {leaf!r}, which is no array or number. "
                 "Declare such a field with eqx.field(static=True)"
             )
         if is_key(leaf):
             return leaf
-        dtype = jnp.result_type(leaf)
+        dtype = jnp.result_type(containers.plain(name, leaf))
         if jnp.issubdtype(dtype, jnp.floating):
             return asarray(leaf, float_dtype())
         if isinstance(leaf, np.ndarray | np.generic) and np.any(leaf.astype(dtype) != leaf):
             raise ValueError(
-                f"{jax.tree_util.keystr(path)[1:]} holds an integer too large for {dtype}. "
+                f"{name} holds an integer too large for {dtype}. "
                 "Give it as a float, or turn on jax_enable_x64"
             )
         return asarray(leaf, dtype)
@@ -125,7 +131,7 @@ def pick(tree: T, indices: jax.Array) -> T:
 
 
 def put(tree: T, index: jax.Array | None, row: T) -> T:
-    """The inverse of `take`. Unlike `.at[].set` it is no scatter, which one kernel cannot hold."""
+    """The inverse of `take`. `.at[].set` would scatter, and split a CPU loop into many kernels."""
     if index is None:
         return row
     return jax.tree.map(
@@ -155,9 +161,11 @@ def captured(fn: Callable[[], Any]) -> list[Any]:
 
 
 def computed_once(tree: T, arm: jax.Array) -> T:
-    """`tree`, behind a branch that is always taken, since XLA cannot fuse across one.
+    """`tree`, computed once however many operations read it.
 
-    Fused, a value is computed again by each of its readers. Under `vmap` the branch is free.
+    XLA fuses a value into each of its readers, which then all compute it again. It cannot fuse
+    across a branch, so this puts `tree` behind one that is always taken. `arm` is any traced
+    integer, from which a condition is made that XLA cannot foresee. Under `vmap` it costs nothing.
     """
     always = arm > jnp.iinfo(arm.dtype).min
     return lax.cond(always, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))

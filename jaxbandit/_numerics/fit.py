@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbandit._core import checks
+from jaxbandit._core import checks, containers
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import Real, as_setting, cast_floats, select
 from jaxbandit._numerics.columns import DenseColumns
@@ -17,6 +18,8 @@ from jaxbandit._numerics.linalg import Metric, gram, matmul
 from jaxbandit._numerics.objective import Expansion, Objective, expand, usable
 from jaxbandit.losses import Loss, Mean, check_loss, check_rewards
 
+# A fit has converged if what rounding may do to the predictions is below this share of their size.
+# Much less, and sound fits in float32 would fail. Much more, and collinear columns would pass.
 _ACCURACY = 1e-3
 
 
@@ -55,6 +58,9 @@ def fit(
     There is no intercept, so add a column of ones if you want one. The function works under `jit`
     and `vmap`, and has gradients in the data, the weights, `reg` and the loss's parameters.
 
+    In masked arrays, a row is left out if its reward, its weight or any of its features is masked.
+    Pandas objects must have the same index. A sparse matrix is made dense.
+
     Args:
         loss: The loss ℒ, such as `losses.Expectile(0.1)`. A measure from `risks` is refused.
         X: Features, of shape (n, d).
@@ -82,24 +88,30 @@ def fit(
     check_loss(loss)
     checks.positive("reg", reg)
     checks.one_of("solver", solver, SOLVERS)
-    features, rewards, start = as_setting(X), as_setting(y), as_setting(start)
-    checks.array("X", features, n=None, d=None)
-    count, dim = features.shape
-    checks.array("y", rewards, n=count)
-    check_rewards("y", rewards, loss)
+    rewards, weights, features = checked_samples(loss, "y", y, weights, X=X)
     if start is not None:
-        checks.array("start", start, d=dim)
+        containers.check_aligned(**{"start": start, "the columns of X": getattr(X, "dtypes", None)})
+        checks.array("start", start := as_setting(start, "start"), d=features.shape[1])
     problem = Problem(loss, as_setting(reg), solver=solver)
-    return _fit(*cast_floats((problem, features, rewards, sample_weights(weights, count), start)))
+    return _fit(*cast_floats((problem, features, rewards, weights, start)))
 
 
-def sample_weights(weights: ArrayLike | None, count: int) -> Any:
-    if weights is None:
-        return jnp.ones(count)
-    weights = as_setting(weights)
-    checks.array("weights", weights, n=count)
+def checked_samples(measure: Any, name: str, rewards: Any, weights: Any, **X: Any) -> list[Any]:
+    """The rewards, the weights and, if it is given, `X`: as arrays, without their masked rows."""
+    containers.check_aligned(**X, **{name: rewards}, weights=weights)
+    values, masks = zip(*map(containers.unmasked, (rewards, weights, *X.values())), strict=True)
+    rewards, weights, *features = map(as_setting, values)
+    for each in features:
+        checks.array("X", each, n=None, d=None)
+    checks.array(name, rewards, n=len(features[0]) if features else None)
+    check_rewards(name, rewards, measure)
+    weights = np.ones(len(rewards)) if weights is None else weights
+    checks.array("weights", weights, n=len(rewards))
     checks.entries("weights", weights, "at least 0", lambda w: w >= 0)
-    return weights
+    masked = np.any(np.broadcast_arrays(*masks), axis=0)
+    if masked.all():
+        raise ValueError("every sample is masked")
+    return [each[~masked] if masked.any() else each for each in (rewards, weights, *features)]
 
 
 @fresh_jit

@@ -9,13 +9,15 @@ from jax.typing import ArrayLike
 
 from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
-from jaxbandit._core.pytrees import as_setting, cast_floats, pick
-from jaxbandit._numerics.fit import sample_weights
+from jaxbandit._core.pytrees import cast_floats, pick
+from jaxbandit._numerics.fit import checked_samples
 from jaxbandit._numerics.objective import usable
-from jaxbandit.losses import Loss, check_measure, check_rewards
+from jaxbandit.losses import Loss, check_measure
 from jaxbandit.risks import Risk
 
-_FEW = 128  # So few samples are put in order without a sort, which one kernel cannot hold.
+# Up to so many samples are ranked by comparing every pair. A sort would be less work, but would
+# split the CPU's loop over rounds into many kernels, which costs more until about this size.
+_FEW = 128
 
 
 def risk(loss: Loss | Risk, samples: ArrayLike, weights: ArrayLike | None = None) -> Array:
@@ -24,6 +26,9 @@ def risk(loss: Loss | Risk, samples: ArrayLike, weights: ArrayLike | None = None
     Use it to judge rewards that you have seen, or to get a feel for a measure before you give it to
     a policy. For a loss ℒ, it is the one prediction ξ that minimises Σ wₛ ℒ(yₛ, ξ) over the samples
     yₛ. The function works under `jit`, `vmap` and `grad`.
+
+    In masked arrays, a sample is left out if it or its weight is masked. Pandas objects must have
+    the same index.
 
     Args:
         loss: A loss, such as `losses.Expectile(0.1)`, or a measure such as `risks.CVaR(0.1)`.
@@ -45,22 +50,18 @@ def risk(loss: Loss | Risk, samples: ArrayLike, weights: ArrayLike | None = None
         [8.0, 5.0, -6.0]
     """
     check_measure("loss", loss)
-    rewards = as_setting(samples)
-    checks.array("samples", rewards, n=None)
-    check_rewards("samples", rewards, loss)
-    masses = sample_weights(weights, len(rewards))
+    rewards, masses = checked_samples(loss, "samples", samples, weights)
     if not checks.is_traced(masses) and not np.any(masses):
         raise ValueError("weights must not all be 0")
     return _risk(*cast_floats((loss, rewards, masses)))
 
 
 def risk_of_sorted(measure: Loss | Risk, samples: Array, weights: Array) -> Array:
-    """`risk` of samples that rise, by the quickest way, which may have no derivative."""
-    formula = measure if isinstance(measure, Risk) else measure._traits().quick_risk
-    if formula is None:
+    """`risk` of samples that rise, the quickest way, which may round more or have no gradient."""
+    formula = measure._traits().quick_risk or measure
+    if isinstance(formula, Loss):
         return _risk(measure, samples, weights)
-    value = formula(samples, weights / jnp.sum(weights))
-    return checks.returned("a risk measure", value, like=samples[0])
+    return _evaluated(formula, samples, weights)
 
 
 @fresh_jit
@@ -70,7 +71,12 @@ def _risk(measure: Loss | Risk, samples: Array, weights: Array) -> Array:
     order = rising_order(lax.stop_gradient(samples))
     # A NaN would be sorted out of the lower tail, and go unnoticed.
     spoilt = 0 * jnp.max(lax.stop_gradient(jnp.abs(samples) + weights))
-    return risk_of_sorted(measure, *pick((samples, weights), order)) + spoilt
+    return _evaluated(measure, *pick((samples, weights), order)) + spoilt
+
+
+def _evaluated(formula: Callable[[Array, Array], Array], samples: Array, weights: Array) -> Array:
+    value = formula(samples, weights / jnp.sum(weights))
+    return checks.returned("a risk measure", value, like=samples[0])
 
 
 def rising_order(samples: Array) -> Array:
@@ -123,7 +129,10 @@ def _bisect(increasing: Callable[[Array], Array], low: Array, high: Array) -> Ar
 
 
 def _keeps_rising(increasing: Callable[[Array], Array], root: Array, reach: Array) -> Array:
-    """Whether the function leaves 0 on this side. One that only tends to 0 is rounded to it."""
+    """Whether the function is clear of 0 within `reach`, or a few times that, of the root.
+
+    A slope that only tends to 0, as Logistic's does without a click, rounds to 0 at a false root.
+    """
 
     def probe(step: Array, rising: Array) -> Array:
         value = increasing(root + reach * 4 ** jnp.asarray(step, root.dtype)) * jnp.sign(reach)
