@@ -6,7 +6,14 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit._reports.plots import plot_regret
-from jaxbandit._reports.selection import keeping, labels_of, regret_at, runs_of, varies_horizon
+from jaxbandit._reports.selection import (
+    finished_part,
+    keeping,
+    labels_of,
+    regret_at,
+    runs_of,
+    varies_horizon,
+)
 from jaxbandit._reports.style import axes_or_new
 
 if TYPE_CHECKING:
@@ -92,7 +99,7 @@ def plot_facets(
     dims = [col] if row is None else [row, col]
     regret = runs_of(results, "regret")
     keeping(regret, *dims, also=("policy", "run", "t", *["horizon"] * varies_horizon(results)))
-    results = results.assign_coords(run=results["run"]).sel(run=regret["run"].values)
+    results = finished_part(results)
     rows, columns = 1 if row is None else regret.sizes[row], regret.sizes[col]
     figure = plt.figure(figsize=(1 + 3 * columns, 0.5 + 2.5 * rows), layout="constrained")
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)

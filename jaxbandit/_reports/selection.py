@@ -21,22 +21,37 @@ def runs_of(results: xr.Dataset, name: str) -> xr.DataArray:
             f"results must be a dataset from `simulate`, with a {name} for each run. "
             "To keep a single run, select it as run=[0]"
         )
-    values = results[name]
-    if "finished" in results.data_vars and "t" not in results["finished"].dims:
-        # Of a half-finished sweep, the runs that every cell has, so that they stay paired.
-        finished = results["finished"]
-        everywhere = finished.all([dim for dim in finished.dims if dim != "run"]).values
-        if not everywhere.any():
-            raise ValueError("no run is finished at every point; choose some with results.sel")
-        values = values.isel(run=everywhere)
+    values = finished_part(results)[name]
     if (kept := kept_rounds(results)) is not None:
         values = values.sel(t=kept["t"])
     return values if "policy" in values.dims else values.expand_dims("policy")
 
 
+def finished_part(results: xr.Dataset) -> xr.Dataset:
+    """Of a half-finished sweep, the runs that every cell has, so that they stay paired.
+
+    If there are none, the policy or the value of the grid with the fewest runs is left out first.
+    """
+    while "finished" in results.data_vars and "t" not in results["finished"].dims:
+        finished = results["finished"]
+        axes = [dim for dim in finished.dims if dim != "run"]
+        if (everywhere := finished.all(axes).values).any():
+            return results.isel(run=everywhere)
+        shares = {
+            dim: finished.mean(set(finished.dims) - {dim}).values
+            for dim in axes
+            if finished.sizes[dim] > 1
+        }
+        if not shares:
+            raise ValueError("no run is finished at this point of the sweep")
+        dim = min(shares, key=lambda dim: shares[dim].min())
+        results = results.isel({dim: np.arange(len(shares[dim])) != shares[dim].argmin()})
+    return results
+
+
 def kept_rounds(results: xr.Dataset) -> xr.DataArray | None:
-    """Of a sweep over horizons, which rounds each horizon has. Rounds that none has are dropped."""
-    kept = results.data_vars.get("kept")
+    """Which rounds each horizon of a sweep has, without those that none has. Otherwise None."""
+    kept = finished_part(results).data_vars.get("kept")
     if kept is None or "run" in kept.dims or "t" not in kept.dims:
         return None
     return kept.isel(t=kept.any([dim for dim in kept.dims if dim != "t"]).values)
@@ -116,7 +131,7 @@ def _split(results: xr.Dataset, by: str | None) -> dict[str, xr.Dataset]:
         (by,) = several
     if by not in grid:
         raise ValueError(f"by must be a dimension of the sweep's grid, {grid}, got {by!r}")
-    results = results.sel(run=regret["run"]) if "run" in results.coords else results
+    results = finished_part(results)
     return {
         title: results.isel({by: i}) for i, title in enumerate(titles_of(by, results[by].values))
     }
@@ -129,6 +144,6 @@ def titles_of(dim: str, values: np.ndarray) -> list[str]:
 
 
 def labels_of(values: np.ndarray) -> list[str]:
-    """Three digits, unless that makes two of them alike."""
+    """Short labels: numbers get three digits, unless that would make two of them alike."""
     short = [f"{v:.3g}" if values.dtype.kind == "f" else str(v) for v in values]
     return short if len(set(short)) == len(short) else list(map(str, values))

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from jaxbandit._core import checks
-from jaxbandit._reports.selection import grid_of, regret_at, varies_horizon
+from jaxbandit._reports.selection import finished_part, grid_of, regret_at, varies_horizon
 from jaxbandit._reports.summary import as_frame, mean_with_interval
 
 _MOST_EDGES_LISTED = 8  # The most lines in the warning about the edge. It counts any others.
@@ -91,7 +91,7 @@ def held_out(results: xr.Dataset, over: str | list[str]) -> xr.Dataset:
     if "policy" not in results.dims:
         chosen = {dim: index.squeeze("policy") for dim, index in chosen.items()}
     order = [dim for dim in results["regret"].dims if dim not in chosen]
-    tuned = results.isel(chosen).sel(run=regret["run"]).transpose(*order, ...)
+    tuned = finished_part(results).isel(chosen).sel(run=regret["run"]).transpose(*order, ...)
     return tuned.assign_attrs(runs=tuned.sizes["run"])
 
 

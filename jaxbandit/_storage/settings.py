@@ -10,7 +10,7 @@ import hashlib
 import inspect
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,7 +20,7 @@ import numpy as np
 from jaxbandit._core.edits import is_ours
 from jaxbandit._core.pytrees import to_numpy
 
-_LARGEST_LISTED = 64
+_LARGEST_LISTED = 64  # A larger array is described by its checksum. Stored files rely on this size.
 
 
 class Fields(dict[str, Any]):
@@ -30,7 +30,11 @@ class Fields(dict[str, Any]):
 
 
 class Code(dict[str, Any]):
-    """Users' code, by its name and the numbers that it plainly reads. That is not all it does."""
+    """Users' code, by its name and the numbers that it plainly reads.
+
+    That is not all it does, so traces decide for a sweep, and `probes` for a state. This is only a
+    hint for their messages, and the last resort for older files and for code that no probe fits.
+    """
 
 
 class Describer:
@@ -89,7 +93,7 @@ class Describer:
         default, factory = field.default, field.default_factory
         if default is dataclasses.MISSING:
             return factory is not dataclasses.MISSING and self(factory()) == described
-        # As it is described once it has the working dtype.
+        # A policy is often described after its numbers were rounded to float32.
         rounded = np.float32(default) if type(default) is float else default
         return described in (self(default), self(rounded))
 
@@ -113,9 +117,16 @@ def without_addresses(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
-def differences(stored: Any, wanted: Any, where: str, code: bool) -> Iterator[str]:
-    """In words. Unless `code`, users' code is passed over, for its behaviour to decide."""
-    if isinstance(wanted, Code) and not code:
+def differences(
+    stored: Any, wanted: Any, where: str, code: bool, settled: Collection[str] = ()
+) -> Iterator[str]:
+    """In words. Users' code is compared only if `code`.
+
+    Under the paths in `settled`, probes have judged the code and the arrays. A model's first
+    weights are such arrays, and the same key may round them otherwise on another machine.
+    """
+    judged = any(f"{where}.".startswith(f"{path}.") for path in settled)
+    if (judged and _is_array(wanted)) or (isinstance(wanted, Code) and (judged or not code)):
         return
     if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
         stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
@@ -126,11 +137,17 @@ def differences(stored: Any, wanted: Any, where: str, code: bool) -> Iterator[st
     for name in wanted | stored:
         inner = f"{where}.{name}".lstrip(".")
         if name in stored and name in wanted:
-            yield from differences(stored[name], wanted[name], inner, code)
+            yield from differences(stored[name], wanted[name], inner, code, settled)
         elif name in stored:
             yield f"{inner} was {_short(stored[name])}, and is now gone"
         elif name not in getattr(wanted, "at_default", ()):
             yield f"{inner} was not set, and is now {_short(wanted[name])}"
+
+
+def _is_array(described: Any) -> bool:
+    if isinstance(described, list):
+        return bool(described) and (isinstance(described[0], float) or _is_array(described[0]))
+    return isinstance(described, dict) and "sha256" in described
 
 
 def _short(value: Any) -> str:

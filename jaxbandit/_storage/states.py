@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,25 +14,22 @@ import numpy as np
 
 from jaxbandit._core.pytrees import is_key, restored_key, to_numpy
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Policy, wanted
-from jaxbandit._storage import first_auto_bandit, format1
-from jaxbandit._storage.atomic import replacing
-from jaxbandit._storage.settings import describe, differences
+from jaxbandit._policies.base import wanted
+from jaxbandit._storage import archives, first_auto_bandit, format1, probes
+from jaxbandit._storage.settings import describe
 from jaxbandit._storage.state_schema import joined, leaf_names
-from jaxbandit.estimators import Estimator, Gradient
-
-Learner = Policy | Estimator | Gradient
 
 FORMAT_VERSION = 2
 _HEADER = "header"
 
 
-def save_state(path: str | os.PathLike[str], policy: Learner, state: Any) -> None:
+def save_state(path: str | os.PathLike[str], policy: Any, state: Any) -> None:
     """Write what a policy or an estimator has learnt to a file, which `load_state` reads back.
 
-    This works for any policy, your own included. The file is a NumPy archive of named arrays, with
-    no pickle. It also holds the policy's settings, so that `load_state` can refuse other ones. If
-    the writing fails, an older file is left as it was.
+    This works for any Equinox module that has `start`, so for your own policies and estimators too.
+    The file is a NumPy archive of named arrays, with no pickle. It also holds the policy's
+    settings, so that `load_state` can refuse other ones. If the writing fails, an older file is
+    left as it was.
 
     Args:
         path: The file to write, such as "state.npz". An existing file is replaced.
@@ -51,7 +47,7 @@ def save_state(path: str | os.PathLike[str], policy: Learner, state: Any) -> Non
         >>> round(float(jb.load_state("state.npz", ridge, spec).theta[0]), 4)
         1.5
     """
-    header = json.dumps({"format_version": FORMAT_VERSION, "policy": _settings(policy)})
+    header = json.dumps({"format_version": FORMAT_VERSION, **_settings(policy)})
     arrays = {
         f"state/{name}": to_numpy(leaf)
         for name, leaf in zip(leaf_names(state), jax.tree.leaves(state), strict=True)
@@ -59,16 +55,18 @@ def save_state(path: str | os.PathLike[str], policy: Learner, state: Any) -> Non
     }
     if objects := [name for name, array in arrays.items() if array.dtype.hasobject]:
         raise TypeError(f"{objects[0]} is no array or number, so it cannot be saved")
-    with replacing(Path(path).expanduser()) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays, **{_HEADER: np.array(header)})  # type: ignore[arg-type]
+    archives.write(Path(path).expanduser(), arrays | {_HEADER: np.array(header)})
 
 
-def load_state(path: str | os.PathLike[str], policy: Learner, spec: Spec) -> Any:
+def load_state(path: str | os.PathLike[str], policy: Any, spec: Spec) -> Any:
     """Read a state that `save_state` wrote, to go on learning from it.
 
-    The policy's settings must be those in the file. A function among them, such as your own loss,
-    is known only by its name and the numbers that it reads, so an edit to its formula is not
-    noticed. A field of the state that the file lacks keeps the value that `policy.start` gives it.
+    The policy's settings must be those in the file. Its loss, risk measure, optimiser, model and
+    other functions of one array must also give the numbers that they gave on some fixed inputs. So
+    a new formula or learning rate is refused, and a new name or an upgrade is not. To go on under a
+    new rate, load with the old one. Any other function is known only by its name and the numbers
+    that it reads, and the policy's own methods are not checked. A field of the state that the file
+    lacks keeps the value that `policy.start` gives it.
 
     It also reads what `eqx.tree_serialise_leaves` wrote with release 0.1. Those files hold no
     settings, so only their shapes, their dtype and sometimes their horizon can be checked.
@@ -109,7 +107,7 @@ def load_state(path: str | os.PathLike[str], policy: Learner, spec: Spec) -> Any
     try:
         if isinstance(arrays, list):
             arrays = format1.name_arrays(arrays, like)
-        elif difference := next(differences(header["policy"], settings, "policy", True), None):
+        elif difference := probes.change(header, settings):
             raise ValueError(difference)
         return _filled(like, first_auto_bandit.migrated(arrays, policy, like))
     except ValueError as error:
@@ -119,32 +117,35 @@ def load_state(path: str | os.PathLike[str], policy: Learner, spec: Spec) -> Any
         ) from None
 
 
-def _settings(policy: Learner) -> Any:
-    if not isinstance(policy, Learner):
+def _settings(policy: Any) -> dict[str, Any]:
+    if not (isinstance(policy, eqx.Module) and hasattr(policy, "start")):
         raise TypeError(f"policy must be a policy or an estimator, got {type(policy).__name__}")
 
     def rounded(leaf: Any) -> Any:
         # So that a number is the same whether or not it has been through `jit`.
         return np.asarray(leaf, np.float32) if eqx.is_inexact_array_like(leaf) else leaf
 
-    return describe(jax.tree.map(rounded, policy))
+    policy = jax.tree.map(rounded, policy)
+    return {"policy": describe(policy), "probes": probes.answers(policy)}
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray] | list[np.ndarray]]:
+    """The header and the named arrays. Format 1 is bare arrays, one after another."""
     arrays, size = [], path.stat().st_size
     try:
         with path.open("rb") as file:
-            while file.tell() < size and isinstance(content := np.load(file), np.ndarray):
-                arrays.append(content)
-            if arrays or not size:
-                return {}, arrays
-            header = json.loads(content[_HEADER].item())
-            named = {n.removeprefix("state/"): a for n, a in content.items() if n != _HEADER}
-    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            bare = file.peek().startswith(np.lib.format.MAGIC_PREFIX)
+            while bare and file.tell() < size:
+                arrays.append(np.load(file))
+        if arrays or not size:
+            return {}, arrays
+        named = archives.read(path)
+        header = json.loads(named.pop(_HEADER).item())
+    except (EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{path} is not a saved state, or is damaged") from error
     if header["format_version"] > FORMAT_VERSION:
         raise ValueError(f"{path} is in format {header['format_version']}, of a newer jaxbandit")
-    return header, named
+    return header, {name.removeprefix("state/"): array for name, array in named.items()}
 
 
 def _filled(like: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -1,6 +1,7 @@
 """The labels of policies and of a grid's values."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -24,10 +25,34 @@ def as_labels(name: str, values: Iterable[Any]) -> np.ndarray:
 
 
 def spellings(label: Any) -> list[Any]:
-    """What a stored label may be, given that its axis has since gained other kinds of value."""
+    """How a label may have been stored, the usual way first. Beside text, a number is text too."""
     if isinstance(label, np.floating):
         return [float(str(label)), label.item(), str(label)]
     return [label.item(), str(label)]
+
+
+def points_of(axes: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of the axes' labels, in row-major order."""
+    return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
+
+
+def as_stored(labels: np.ndarray, stored: list[Any]) -> list[Any]:
+    """Each label as it is among `stored`, if it is there in another spelling or rounding."""
+    known = {str(label): label for label in stored} | {label: label for label in stored}
+    found = [
+        next((known[s] for s in each if s in known), each[0]) for each in map(spellings, labels)
+    ]
+    if labels.dtype.kind != "f":
+        return found
+    # `linspace` rounds in proportion to its largest value. On an axis of one sign, which may be
+    # logarithmic, a far smaller label is held to its own size.
+    sizes = np.nan_to_num(np.abs(labels), posinf=0).astype(float)
+    scale = np.minimum(sizes.max(), np.inf if labels.min() < 0 < labels.max() else 128 * sizes)
+    for label in sorted({each for each in stored if isinstance(each, float | int)} - set(found)):
+        close = np.isclose(labels, label, rtol=0, atol=4 * np.finfo(labels.dtype).eps * scale)
+        for place in [i for i in np.flatnonzero(close) if found[i] not in known][:1]:
+            found[place] = label
+    return found
 
 
 def _scalar(value: Any) -> Any:

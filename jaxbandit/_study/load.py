@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit._core import faults
-from jaxbandit._storage import netcdf
+from jaxbandit._storage import manifests, netcdf
 from jaxbandit._storage.folder import SweepFolder
 from jaxbandit._storage.settings import describe
 from jaxbandit._study.results import Results, attributes
@@ -18,14 +18,19 @@ from jaxbandit._study.timeline import Timeline
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
     """Read results into memory, from a file or from the folder of a sweep.
 
-    A folder needs no `build`, and may be half finished. A run that only some points have
-    finished is then NaN at the others, and the variable `finished` tells them apart.
+    A folder needs no `build`. It gives the policies and the grid of the latest call, and may be
+    half finished. A run that only some points have finished is then NaN at the others, and the
+    variable `finished` tells them apart. A run that is finished nowhere is left out.
 
     Args:
         path: A file that `save` wrote, or the folder that `sweep` was given as `out`.
 
     Returns:
         The dataset that `simulate` or `sweep` returned.
+
+    Raises:
+        ValueError: If the file, or the folder's `sweep.json`, is damaged. A damaged chunk of runs
+            counts as unfinished.
 
     Examples:
         >>> import jaxbandit as jb
@@ -38,30 +43,24 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
     if not path.is_dir():
         return netcdf.read(path)
     folder = SweepFolder(path)
-    manifest = folder.manifest() or {"jobs": []}
+    manifest = folder.manifest() or {"jobs": [], "runs": 0}
     indices = {job["id"]: index for index, job in enumerate(manifest["jobs"])}
     shapes = {
         job: jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), outcome.records)
-        for job, _, outcome in folder.read()
-        if job in indices
+        for job, _, outcome in folder.read(indices, manifest["runs"])
     }
     if not shapes:
         raise ValueError(f"{path} holds no finished runs of a sweep")
 
-    axes = {
-        name: np.arange(labels["shape"][0])
-        if isinstance(labels, dict)
-        else np.array(labels, manifest["label_types"].get(name))
-        for name, labels in manifest["axes"].items()
-    }
+    stored = zip(manifest["axes"], manifests.labels(manifest["axes"]), strict=True)
+    axes = {name: np.array(labels, manifest["label_types"].get(name)) for name, labels in stored}
     games, settings = [job["game"] for job in manifest["jobs"]], manifest["settings"]
     varies = "horizon" in settings
     horizon = axes["horizon"] if varies else games[0]["horizon"]
     timeline = Timeline.of(settings["every"], horizon, varies)
     results = Results(list(shapes.values()), axes, manifest["runs"], timeline)
-    for job, runs, outcome in folder.read():
-        if job in shapes and runs.stop <= manifest["runs"]:
-            results.add(indices[job], runs, outcome)
+    for job, runs, outcome in folder.read(shapes, manifest["runs"]):
+        results.add(indices[job], runs, outcome)
     faults.warn(results.fault_counts())
 
     sizes = manifest["runs"], settings["seed"], max(game["feedback_every"] for game in games)

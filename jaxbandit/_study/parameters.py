@@ -15,23 +15,27 @@ from jaxbandit._core.pytrees import as_setting, children, nodes_of
 Bounds: TypeAlias = tuple[float | None, float | None]
 Free: TypeAlias = dict[str, Array]
 
-_NEAR = 3.0  # On the free scale: a twentieth of the distance at the start, or of the interval.
+# A parameter is near a bound once its unbounded form has gone this far towards it. Since e⁻³ is
+# 1/20, it has then a twentieth left of its distance at the start, or of an interval with two ends.
+_NEAR = 3.0
 
 
 class Parameters:
+    """Converts between a user's parameters and `Free` ones, which no step can put out of bounds."""
+
     def __init__(self, params: Any, bounds: Mapping[str, Bounds]) -> None:
         self._by_name = isinstance(params, Mapping)
         plain = set()
         if self._by_name:
             plain = {name for name, value in params.items() if _is_plain(value)}
-            params = {n: np.asarray(v, float) if n in plain else v for n, v in params.items()}
-        paths, self._structure = jax.tree.flatten_with_path(params)
-        self._leaves = {
-            jax.tree_util.keystr(path, simple=True, separator=".") or "value": leaf
-            for path, leaf in paths
-        }
+            params = {
+                n: np.asarray(as_setting(v, n), float) if n in plain else v
+                for n, v in params.items()
+            }
+        leaves, self._structure = jax.tree.flatten(params)
+        self._leaves = self.by_name(params)
         tuned = {name: v for name, v in self._leaves.items() if eqx.is_inexact_array_like(v)}
-        if not tuned or "regret" in tuned or len(self._leaves) < len(paths):
+        if not tuned or "regret" in tuned or len(self._leaves) < len(leaves):
             raise ValueError("params must hold a float, and distinct names other than 'regret'")
         if unknown := [b for b in bounds if not any(_is_under(name, b) for name in tuned)]:
             raise ValueError(f"bounds names {sorted(unknown)}, which are not among {list(tuned)}")
@@ -46,12 +50,24 @@ class Parameters:
             self._ranges[name] = _Range.of(name, value, limits)
         self.start: Free = {name: span.to_free(tuned[name]) for name, span in self._ranges.items()}
 
+    @staticmethod
+    def by_name(params: Any) -> dict[str, Any]:
+        """The leaves of a pytree under their paths, such as "policy.loss.p"."""
+        return {
+            jax.tree_util.keystr(path, simple=True, separator=".") or "value": leaf
+            for path, leaf in jax.tree.leaves_with_path(params)
+        }
+
+    def in_users_form(self, free: Free) -> Any:
+        """The inverse of `by_name`, with None for each leaf that is not tuned."""
+        return jax.tree.unflatten(self._structure, map(free.get, self._leaves))
+
     def traced(self, free: Free) -> Any:
         values = {name: span.from_free(free[name]) for name, span in self._ranges.items()}
         return jax.tree.unflatten(self._structure, (self._leaves | values).values())
 
     def listed(self, free: Free) -> dict[str, Any]:
-        """The values on the host, but for weights."""
+        """The values as plain numbers and arrays. Weights, which may be many, are left out."""
         return {
             name: as_setting(span.from_free(free[name]).tolist())
             for name, span in self._ranges.items()

@@ -1,5 +1,6 @@
 """Gathering the outcomes of chunks into one labelled dataset."""
 
+import itertools
 import json
 import math
 from collections import defaultdict
@@ -14,8 +15,11 @@ from jaxbandit._core.pytrees import float_dtype
 from jaxbandit._engine.jax_settings import default_devices
 from jaxbandit._engine.job import Job, Outcome
 from jaxbandit._engine.strategy import free_memory, size_in_bytes
+from jaxbandit._study.labels import points_of
 from jaxbandit._study.timeline import Timeline
 from jaxbandit._version import __version__
+
+_MOST_NAMED = 6  # A warning names so many points of the grid, and counts the rest.
 
 
 class Results:
@@ -73,15 +77,21 @@ class Results:
         return np.array_equal(held_faults > 0, sum(outcome.faults.values()) > 0)
 
     def fault_counts(self, runs: int | None = None) -> dict[tuple[str, str], int]:
-        policies = self.axes["policy"]
-        return {
-            (policy, kind): int(counts[:, :runs].reshape(len(policies), -1)[index].sum())
-            for index, policy in enumerate(policies)
-            for kind, counts in sorted(self._faults.items())
-        }
+        """For each policy and kind of fault. The label names the points of the grid that had it."""
+        grid = dict(self.axes)
+        policies, found = grid.pop("policy"), {}
+        points = [", ".join(f"{n}={v!s}" for n, v in point.items()) for point in points_of(grid)]
+        for (row, policy), kind in itertools.product(enumerate(policies), sorted(self._faults)):
+            counts = self._faults[kind].reshape(len(policies), len(points), -1)[row, :, :runs]
+            places = [f"({points[i]})" for i in np.flatnonzero(counts.any(axis=1))]
+            if len(places) > _MOST_NAMED:
+                places[_MOST_NAMED:] = [f"and {len(places) - _MOST_NAMED:,} more"]
+            label = f"{policy} at {', '.join(places)}" if grid else str(policy)
+            found[label, kind] = int(counts.sum())
+        return found
 
     def dataset(self, attrs: dict[str, Any], comparator: str) -> xr.Dataset:
-        """Of the first `attrs["runs"]` runs. If some are missing, they are NaN."""
+        """The dataset of the first `attrs["runs"]` runs, with NaN for any that are missing."""
         sizes, runs = [len(labels) for labels in self.axes.values()], attrs["runs"]
         missing = self.missing[:, :runs]
         arrays = {"regret": self._records["regret"], **self._records}

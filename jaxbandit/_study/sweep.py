@@ -14,14 +14,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks, containers, faults
 from jaxbandit._engine.job import Job
 from jaxbandit._engine.records import Record
-from jaxbandit._storage.folder import SweepFolder
 from jaxbandit._storage.settings import Describer
 from jaxbandit._study import resume
 from jaxbandit._study.jobs import JobMaker, playing, record_shapes
-from jaxbandit._study.labels import as_labels
+from jaxbandit._study.labels import as_labels, points_of, spellings
 from jaxbandit._study.results import Results, attributes, comparator_of, provenance
 from jaxbandit._study.timeline import Every, Timeline
 from jaxbandit.envs import Env
@@ -43,6 +42,7 @@ def sweep(
     feedback_every: int = 1,
     progress: bool | None = None,
     executor: Executor | None = None,
+    redo: str | Iterable[Any] = (),
 ) -> xr.Dataset:
     """Run `simulate` at every point of a grid, to tune policies or to vary the problem.
 
@@ -56,9 +56,9 @@ def sweep(
             horizons, and `build` is then given `horizon` too, if it has such an argument.
         runs: The number of independent runs of each policy at each point.
         seed: Any integer.
-        out: A folder for the finished chunks. A rerun plays only what is missing there, and may
-            ask for more runs, more values in the grid or more policies. One with other settings,
-            or with code that gives other results, is refused.
+        out: A folder for the finished chunks. A rerun plays only what is missing there. It may add
+            or drop runs, values of the grid and policies, and what it drops stays in the folder. A
+            policy with other settings, or with code that gives other results, needs `redo`.
         record: What to keep besides the regret: "action", "reward", "log_prob", "features", or a
             dict of functions of the two states, as in `simulate`.
         every: Which rounds to keep, besides the last: each n-th, "log" for twenty to a decade,
@@ -66,6 +66,8 @@ def sweep(
         feedback_every: This many choices are made before any of their rewards is learnt.
         progress: Show a progress bar. By default, only in terminals and notebooks.
         executor: Where to play the chunks of runs, such as a Dask cluster's executor.
+        redo: The names of policies to play again, as after an edit. Their old runs move to a
+            subfolder of `out`, and the others' runs are kept.
 
     Returns:
         A dataset over policy, the keys of the grid, run and t. A list of horizons adds the
@@ -83,38 +85,35 @@ def sweep(
     labels, values = _parse_grid(grid)
     timeline = Timeline.of(every, _listed(horizon), varies=np.iterable(horizon))
     _check_horizon_key(values, timeline)
+    store = None if out is None else resume.StoredSweep(Path(out).expanduser())
+    if store:
+        values = {n: _as_played(values[n], labels[n], store.labels(n, labels[n])) for n in values}
     if timeline.varies:
         labels["horizon"] = as_labels("horizon", timeline.horizons)
     by_policy = _build_all(build, values, JobMaker(timeline, seed, record, feedback_every))
     jobs = list(itertools.chain(*by_policy.values()))
     axes = {"policy": as_labels("policy", by_policy), **labels}
+    redo = _labels_to_redo(redo, dict(zip(by_policy, axes["policy"], strict=True)))
     describe, comparator, shapes = Describer(), comparator_of(jobs), record_shapes(jobs)
     games = [describe({name: getattr(job.game, name) for name in _SETTINGS}) for job in jobs]
     games = [{"class": "Game", **game} for game in games]
-    results, store = Results(shapes, axes, runs, timeline), None
+    results = Results(shapes, axes, runs, timeline)
 
-    if out is not None:
-        folder, attrs = (
-            SweepFolder(Path(out).expanduser()),
-            provenance() | {"comparator": comparator},
-        )
-        manifest = resume.new_manifest(
-            jobs, games, axes, timeline, seed=int(seed), runs=int(runs), attrs=attrs
-        )
-        if stored := folder.manifest():
-            matched = resume.match_jobs(folder, stored, manifest, axes)
-            results = Results(shapes, axes, manifest["runs"], timeline)
-            resume.take_up(folder, matched, manifest, jobs, results, progress, executor)
-        if manifest != stored:
-            folder.write_manifest(manifest)
-        store = folder, [job["id"] for job in manifest["jobs"]]
+    if store:
+        attrs = provenance() | {"comparator": comparator}
+        shared = {"seed": int(seed), "runs": int(runs), "attrs": attrs}
+        store.match(resume.new_manifest(jobs, games, axes, timeline, **shared), axes, redo)
+        results = Results(shapes, axes, store.manifest["runs"], timeline)
+        store.take_up(jobs, results, progress, executor)
 
     wanted = results.missing & (np.arange(results.missing.shape[1]) < runs)
     with playing(jobs, wanted, progress, executor) as outcomes:
-        for index, played, outcome in outcomes:
+        for outcome in outcomes:
             if store:
-                store[0].write(store[1][index], played, outcome)
-            results.add(index, played, outcome)
+                store.write(*outcome)
+            results.add(*outcome)
+    if store:
+        store.commit()
     faults.warn(results.fault_counts(runs))
     sizes = runs, seed, max(job.game.feedback_every for job in jobs)
     attrs = attributes(timeline, *sizes, axes=describe(axes), games=games)
@@ -134,20 +133,35 @@ def _parse_grid(grid: Mapping[str, Iterable[Any]]) -> tuple[dict[str, np.ndarray
         if isinstance(axis, Mapping):
             names, values[name] = list(axis), list(axis.values())
         elif isinstance(axis, np.ndarray | jax.Array | pd.Series | pd.Index):
-            values[name] = axis.tolist()
-            names = (
-                list(np.asarray(axis))
-                if axis.ndim == 1 and axis.dtype == np.float32
-                else values[name]
-            )
+            values[name] = containers.plain(f"grid[{name!r}]", axis).tolist()
+            single = axis.ndim == 1 and axis.dtype == np.float32  # As labels, they stay float32.
+            names = list(np.asarray(axis)) if single else values[name]
         else:
             names = values[name] = list(axis)
         labels[name] = as_labels(f"grid[{name!r}]", names)
     return labels, values
 
 
-def _listed(horizon: Any) -> Any:
-    return horizon.tolist() if hasattr(horizon, "tolist") else horizon
+def _as_played(values: list[Any], labels: np.ndarray, stored: list[Any]) -> list[Any]:
+    """A number that differs from a stored one only by rounding is that one, so its runs hold."""
+    if labels.dtype.kind != "f":
+        return values
+    played = zip(values, labels, np.array(stored, labels.dtype), strict=True)
+    return [
+        old.item() if old != label and np.isscalar(_listed(value)) and value == label else value
+        for value, label, old in played
+    ]
+
+
+def _labels_to_redo(redo: Any, labels: dict[Any, Any]) -> list[Any]:
+    names = [redo] if isinstance(redo, str) or not np.iterable(redo) else list(redo)
+    if unknown := [name for name in names if name not in labels]:
+        raise ValueError(f"redo names {unknown}, which are not among the policies {list(labels)}")
+    return [spellings(labels[name])[0] for name in names]
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _check_horizon_key(values: dict[str, list[Any]], timeline: Timeline) -> None:
@@ -164,8 +178,8 @@ def _check_horizon_key(values: dict[str, list[Any]], timeline: Timeline) -> None
 def _build_all(build: Any, values: dict[str, list[Any]], maker: JobMaker) -> dict[Any, list[Job]]:
     by_policy: dict[Any, list[Job]] = {}
     told = maker.timeline.varies and "horizon" in inspect.signature(build).parameters
-    for *coordinates, horizon in itertools.product(*values.values(), maker.timeline.horizons):
-        point = dict(zip(values, coordinates, strict=True)) | ({"horizon": horizon} if told else {})
+    for point, horizon in itertools.product(points_of(values), maker.timeline.horizons):
+        point = point | ({"horizon": horizon} if told else {})
         try:
             built = build(**point)
             if not isinstance(built, tuple | list) or len(built) != 2:

@@ -19,7 +19,10 @@ _LOG_SPACED = [*range(1, 10), *(step * 10**power for power in range(9) for step 
 
 @dataclass(frozen=True)
 class Timeline:
-    """If the horizon `varies`, it is the last axis of a sweep, so jobs take `horizons` in turn."""
+    """The rounds that each job keeps.
+
+    If the horizon `varies`, it is the last axis of a sweep, so jobs take the `horizons` in turn.
+    """
 
     every: int | str | list[int]
     horizons: tuple[int, ...]
@@ -49,7 +52,7 @@ class Timeline:
 
     @property
     def size(self) -> int:
-        """Of `t`, found without making it, since results that long may not fit."""
+        """The length of `t`, found without making `t`, which may be too long for the memory."""
         longest = max(self.horizons)
         ends = ends_of_rows(self.every_at(longest), longest)
         return len(ends) + sum(each not in ends for each in self.horizons if each < longest)

@@ -1,5 +1,6 @@
 """Tuning parameters by stochastic gradient descent on the expected regret."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,12 +13,15 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.progress import progress_bar
+from jaxbandit._numerics import optimizers
 from jaxbandit._policies.base import Policy
 from jaxbandit._study.expected_regret import expected_regret
 from jaxbandit._study.parameters import Bounds, Free, Parameters
 from jaxbandit.envs import Env
 
-_FORWARD_MODE_LIMIT = 4  # For so few numbers it is faster, and keeps nothing for a reverse pass.
+# Up to so many parameters, forward differentiation is the faster, and stores no rounds.
+_FORWARD_MODE_LIMIT = 4
+# How often a step that `build` refuses is halved. By then it is a millionth of itself, and dropped.
 _MAX_RETREATS = 20
 
 
@@ -74,7 +78,8 @@ def tune(
         runs: The number of runs from which each step estimates the gradient.
         steps: The number of gradient steps.
         optimizer: An optax optimiser. By default it is Adam, with a rate that decays from 0.3 to
-            0. The arrays in a pytree are taken for weights, and get a tenth of that rate.
+            0. The arrays in a pytree are taken for weights, and get a tenth of that rate. Labels
+            and masks take the form of `params`, with None for whatever is not tuned.
         bounds: A dict that gives some parameters an open interval `(low, high)`, with None for no
             limit. A part of a pytree is named by its path, such as "policy.loss.p". By default a
             parameter keeps its sign, if it has one, and weights are free.
@@ -104,7 +109,7 @@ def tune(
     checks.integer("steps", steps, minimum=1)
     space = Parameters(params, bounds or {})
     free = space.start
-    optimizer = optimizer or optax.chain(
+    optimizer = optimizers.as_optimizer(optimizer) or optax.chain(
         optax.adam(optax.cosine_decay_schedule(0.3, steps)),
         optax.masked(optax.scale(0.1), {name: name in space.weights for name in free}),
     )
@@ -117,10 +122,15 @@ def tune(
     few = optax.tree.size(free) <= _FORWARD_MODE_LIMIT
     differentiate = jax.jit((jax.jacfwd if few else jax.grad)(regret, has_aux=True))
     space.given_to(build, params)
-    optimizer_state, curve, pushes = optimizer.init(free), [], []
+    arranged, optimizer_state = _started(optimizer, space)
+    curve, pushes = [], []
+
+    def objective(key: Array, arranged: Any) -> Array:
+        return regret(space.by_name(arranged), key)[0]
+
     with progress_bar(steps, "step", progress) as bar:
         for step in range(steps):
-            gradient, value = differentiate(free, jax.random.fold_in(key, step))
+            gradient, value = differentiate(free, own := jax.random.fold_in(key, step))
             if not np.isfinite(value + optax.tree.norm(gradient)):
                 raise FloatingPointError(
                     f"the regret or its gradient is not finite at step {step}, with "
@@ -129,8 +139,11 @@ def tune(
             curve.append({"regret": float(value), **space.listed(free)})
             if step >= 3 * steps // 4:
                 pushes.append({n: -np.asarray(gradient[n]) for n in set(free) - space.weights})
-            updates, optimizer_state = optimizer.update(gradient, optimizer_state, free)
-            free = _valid_step(free, updates, lambda free: space.accepted_by(build, free))
+            here = arranged(free), arranged(gradient), value, functools.partial(objective, own)
+            updates, optimizer_state = optimizers.step(optimizer, optimizer_state, *here)
+            free = _valid_step(
+                free, space.by_name(updates), lambda to: space.accepted_by(build, to)
+            )
             bar.update()
 
     table = pd.DataFrame(curve).rename_axis("step")
@@ -143,6 +156,18 @@ def tune(
         )
     tuned = space.concrete(free)
     return Tuned(space.given_to(build, tuned)[0], tuned, table)
+
+
+def _started(optimizer: Any, space: Parameters) -> tuple[Callable[[Free], Any], optax.OptState]:
+    """How to arrange the parameters for this optimiser, and its first state.
+
+    It is given a flat dict from their names, unless its labels or masks need the user's own form.
+    """
+    try:
+        return dict, optimizers.first_state(optimizer, space.start)
+    except (TypeError, ValueError, AttributeError, LookupError):
+        params = space.in_users_form(space.start)
+        return space.in_users_form, optimizers.first_state(optimizer, params)
 
 
 def _valid_step(free: Free, updates: Any, accepted: Callable[[Free], bool]) -> Free:

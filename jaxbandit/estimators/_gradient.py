@@ -10,9 +10,11 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks, containers, faults
 from jaxbandit._core.pytrees import as_setting, blank, cast_floats, pick, put, select, take
 from jaxbandit._core.spec import Spec
+from jaxbandit._numerics import optimizers
+from jaxbandit._numerics.optimizers import as_optimizer
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss, check_loss
 
@@ -20,7 +22,7 @@ from jaxbandit.losses import Loss, check_loss
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Fixed:
-    """A field of a model that is no array. As a leaf, `jit` would make a weight of a number."""
+    """Holds a model's field that is no array. Left as a leaf, a number would become a weight."""
 
     value: Any
 
@@ -31,10 +33,13 @@ def as_model(model: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf if eqx.is_array(leaf) else _Fixed(leaf), model)
 
 
-def as_optimizer(optimizer: Any) -> Any:
-    if isinstance(optimizer, optax.GradientTransformation):
-        return optax.GradientTransformation(*map(as_setting, optimizer))
-    return optimizer
+def plain_model(model: Any) -> Any:
+    """The inverse of `as_model`: the module as its user made it."""
+
+    def is_fixed(node: Any) -> bool:
+        return isinstance(node, _Fixed)
+
+    return jax.tree.map(lambda n: n.value if is_fixed(n) else n, model, is_leaf=is_fixed)
 
 
 class Training(NamedTuple):
@@ -42,18 +47,15 @@ class Training(NamedTuple):
 
     weights: Any
     optimizer: optax.OptState
-    samples: Sample  # A row for each.
-    size: Int[Array, ""]
+    samples: Sample  # The latest samples, a row for each, from which batches are drawn.
+    size: Int[Array, ""]  # How many samples have been learnt.
     arms: _Fixed
     rejected: Bool[Array, ""]
     diverged: Bool[Array, ""]
 
     @property
     def model(self) -> Any:
-        def is_fixed(node: Any) -> bool:
-            return isinstance(node, _Fixed)
-
-        return jax.tree.map(lambda n: n.value if is_fixed(n) else n, self.weights, is_leaf=is_fixed)
+        return plain_model(self.weights)
 
     def _faults(self) -> dict[str, Array]:
         return {faults.REJECTED: self.rejected, faults.DIVERGED: self.diverged}
@@ -75,7 +77,9 @@ class Gradient(eqx.Module):
         model: An Equinox module, from one action's features to one number. All its floating
             arrays are trained. It can also be a function `key -> module`, which gives each run
             new weights.
-        optimizer: Any optax optimiser that needs only gradients and parameters.
+        optimizer: An optax optimiser. Its parameters are `eqx.filter(model, eqx.is_inexact_array)`,
+            so labels and masks take that form. One that asks for `value`, `grad` or `value_fn` gets
+            those of the batch. `optax.lookahead`, which needs two sets of weights, does not fit.
         per_arm: If true, the model returns a number for each arm, and arm k uses number k.
         replay: How many older samples join each step. They are drawn from the last
             `spec.horizon` samples.
@@ -120,13 +124,13 @@ class Gradient(eqx.Module):
             model = model(jax.random.key(0) if key is None else key)
             checks.instance("what `model(key)` returns", model, eqx.Module, "eqx.nn.MLP")
         weights = cast_floats(as_model(model))
-        trained = eqx.filter(weights, eqx.is_inexact_array)
+        trained = eqx.filter(plain_model(weights), eqx.is_inexact_array)
         if not jax.tree.leaves(trained):
             raise ValueError("the model has no floating array to train")
         zero, no = jnp.zeros((), spec.dtype), jnp.array(False)
         sample = Sample(jnp.zeros(spec.dim, spec.dtype), zero, zero, jnp.int32(0), None)
         samples = blank(sample, spec.horizon if self.replay else 1)
-        optimizer, arms = self.optimizer.init(trained), _Fixed(spec.arms)
+        optimizer, arms = optimizers.first_state(self.optimizer, trained), _Fixed(spec.arms)
         state = Training(weights, optimizer, samples, jnp.int32(0), arms, no, no)
         jax.eval_shape(lambda: self._value(state, sample.x, sample.arm))
         return state
@@ -171,7 +175,7 @@ class Gradient(eqx.Module):
 
     def predict(self, state: Training, features: ArrayLike) -> Float[Array, " K"]:
         """The model's value for each row of `features`. With `per_arm`, row k is arm k's."""
-        features = jnp.asarray(features, state.samples.x.dtype)
+        features = jnp.asarray(containers.plain("features", features), state.samples.x.dtype)
         arms = state.arms.value if self.per_arm else None
         checks.shape("features", features, K=arms, d=state.samples.x.shape[1])
         return jax.vmap(self._value, (None, 0, 0))(state, features, jnp.arange(len(features)))
@@ -181,15 +185,18 @@ class Gradient(eqx.Module):
         return state._faults()
 
     def _step(self, state: Training, batch: Sample) -> tuple[Any, optax.OptState, Array]:
-        def objective(weights: Any) -> Array:
-            at = state._replace(weights=weights)
+        trained, rest = eqx.partition(state.model, eqx.is_inexact_array)
+
+        def objective(trained: Any) -> Array:
+            at = state._replace(weights=eqx.combine(trained, rest))
             values = jax.vmap(self._value, (None, 0, 0))(at, batch.x, batch.arm)
             return jnp.mean(batch.weight * jax.vmap(self.loss)(batch.y, values))
 
-        value, gradient = eqx.filter_value_and_grad(objective)(state.weights)
-        trained = eqx.filter(state.weights, eqx.is_inexact_array)
-        steps, optimizer = self.optimizer.update(gradient, state.optimizer, trained)
-        return eqx.apply_updates(state.weights, steps), optimizer, jnp.isfinite(value)
+        value, gradient = jax.value_and_grad(objective)(trained)
+        steps, optimizer = optimizers.step(
+            self.optimizer, state.optimizer, trained, gradient, value, objective
+        )
+        return as_model(eqx.apply_updates(state.model, steps)), optimizer, jnp.isfinite(value)
 
     def _value(self, state: Training, x: Array, arm: Array) -> Float[Array, ""]:
         try:
