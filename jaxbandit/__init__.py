@@ -22,18 +22,22 @@ from jaxbandit._policies.beta_thompson import BetaThompson
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.convex_linucb import ConvexLinUCB
 from jaxbandit._policies.cvar_ucb import UUCB, CVaRUCB
+from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.dirichlet_thompson import DirichletThompson
 from jaxbandit._policies.exp3 import Exp3
 from jaxbandit._policies.explore_then_commit import ExploreThenCommit
-from jaxbandit._policies.fitted import Thompson
+from jaxbandit._policies.inverse_gap import InverseGap
 from jaxbandit._policies.kl_ucb import KLUCB
 from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
+from jaxbandit._policies.optimism import Optimism
+from jaxbandit._policies.sampling import Sampling, Thompson
 from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.square_cb import SquareCB
 from jaxbandit._policies.tsallis_inf import TsallisINF
 from jaxbandit._policies.ucb import UCB
 from jaxbandit._policies.uniform import Uniform
+from jaxbandit._policies.wrapper import PolicyWrapper
 from jaxbandit._reports.grids import plot_facets, plot_heatmap
 from jaxbandit._reports.panels import plot_panels
 from jaxbandit._reports.plots import plot_final_regret, plot_regret
@@ -53,7 +57,7 @@ from jaxbandit._trials.evaluate import Evaluation, evaluate
 from jaxbandit._trials.plan import plan
 from jaxbandit._trials.rehearse import Rehearsal, rehearse
 from jaxbandit._version import __version__
-from jaxbandit.envs import Env, Round
+from jaxbandit.envs import Env, EnvWrapper, Round
 
 __all__ = [
     "KLUCB",
@@ -65,19 +69,25 @@ __all__ = [
     "CVaRUCB",
     "Choice",
     "ConvexLinUCB",
+    "Declaration",
     "DirichletThompson",
     "Env",
+    "EnvWrapper",
     "Evaluation",
     "Exp3",
     "ExploreThenCommit",
     "Fit",
     "IndexPolicy",
+    "InverseGap",
     "LinUCB",
     "LinUCBOGD",
+    "Optimism",
     "Policy",
+    "PolicyWrapper",
     "RandomisedPolicy",
     "Rehearsal",
     "Round",
+    "Sampling",
     "Softmax",
     "Spec",
     "SquareCB",

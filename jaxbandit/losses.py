@@ -23,7 +23,7 @@ from jax.scipy.special import logit
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
-from jaxbandit._core import checks
+from jaxbandit._core import checks, feedback
 from jaxbandit._core.pytrees import Real, as_setting, setting
 from jaxbandit._core.traits import HasTraits, Link, Traits
 from jaxbandit.risks import Risk
@@ -64,7 +64,6 @@ class Loss(HasTraits):
     """
 
     def _exercise(self) -> list[Any]:
-        """Call every method, for a trace to show what they do."""
         y, xi = jnp.ones(2)
         values = [self(y, xi), self.slope(y, xi), self.curvature(y, xi), self.smooth_curvature]
         for spread in (None, y):
@@ -424,14 +423,32 @@ def check_rewards(name: str, rewards: Any, measure: Loss | Risk) -> None:
         checks.entries(name, rewards, link.requirement, link.allows)
 
 
-def in_units_of_reward(measure: Loss | Risk, xi: Array) -> Array:
-    link = measure._traits().link
+def checked_reward(measure: Loss | Risk | None, reward: Any, dtype: Any) -> tuple[Array, Array]:
+    """One reward as a float, and whether it is possible. A plain one that is not is refused."""
+    value, sound = feedback.finite("the reward", reward, (), dtype)
+    if measure is None or (link := measure._traits().link) is None:
+        return value, sound
+    check_rewards("the reward", reward, measure)
+    return value, sound & link.allows(value)
+
+
+def has_link(measure: Loss | Risk) -> bool:
+    return measure._traits().link is not None
+
+
+def in_units_of_reward(measure: Loss | Risk | None, xi: Array) -> Array:
+    link = None if measure is None else measure._traits().link
     return xi if link is None else link.mean(xi)
+
+
+def reward_per_xi(measure: Loss | Risk | None, xi: Array) -> Array:
+    """The slope of `in_units_of_reward`."""
+    return jax.jvp(lambda xi: in_units_of_reward(measure, xi), (xi,), (jnp.ones_like(xi),))[1]
 
 
 def without_link(measure: Loss | Risk) -> Loss | Risk:
     """The measure in units of reward. Unlike its logit, a mean of 0 is finite."""
-    return measure if measure._traits().link is None else Mean()
+    return Mean() if has_link(measure) else measure
 
 
 def _mean(samples: Array, weights: Array) -> Array:

@@ -1,7 +1,6 @@
 """An agent's compiled calls. Choosing live and rebuilding from the log use the same ones."""
 
 import dataclasses
-import uuid
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,16 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._core import faults
-from jaxbandit._core.edits import is_our_class, may_be_edited
-from jaxbandit._core.pytrees import blank, cast_floats, put, take
+from jaxbandit._core.edits import joint_digest, may_be_edited
+from jaxbandit._core.fingerprint import fingerprint
+from jaxbandit._core.pytrees import blank, cast_floats, nodes_of, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine.game import LEAST_ONE_HOT_DIM, Lesson, start_policy, typed_choice
-from jaxbandit._engine.structure import is_ours_throughout
-from jaxbandit._policies.auto.policy import AutoBandit
-from jaxbandit._policies.base import Policy, wanted
+from jaxbandit._policies.base import Policy, estimates_of, final_faults_of, wanted, with_field
 from jaxbandit._policies.choice import Choice
-from jaxbandit.losses import in_units_of_reward
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit.estimators import Gradient
 
 DRAWS = 256
 _START, _CHOOSE, _PICK, _LEARN = range(4)
@@ -51,23 +49,25 @@ class Calls(eqx.Module):
     policy: Policy
     key: Array
     sizes: Sizes = eqx.field(static=True)
-    code_digest: str = eqx.field(static=True)  # See `_core.edits`.
+    code_digest: str = eqx.field(static=True, default="")  # See `_core.edits`.
 
     @classmethod
-    def of(cls, policy: Any, seed: int, sizes: Sizes) -> "Calls":
-        linear = is_our_class(policy) and hasattr(policy, "per_arm") and not _is_neural(policy)
-        if sizes.context and linear:
-            policy = dataclasses.replace(policy, per_arm=True)
+    def of(cls, policy: Policy, seed: int, sizes: Sizes) -> "Calls":
+        if sizes.context and _is_linear(policy.declaration()):
+            policy = with_field(policy, "per_arm", True)
         key = jax.random.key((seed + 2**63) % 2**64 - 2**63, impl="threefry2x32")
-        code_digest = uuid.uuid4().hex if may_be_edited(policy) else ""
-        return cls(cast_floats(policy), key, sizes, code_digest)
+        calls = cls(cast_floats(policy), key, sizes)
+        if not may_be_edited(policy):
+            return calls
+        digest = joint_digest([fingerprint(cls._exercise, calls)[0]])
+        return dataclasses.replace(calls, code_digest=digest)
 
     def features(self, context: Array) -> Array:
-        arms, per_arm = jnp.eye(self.sizes.arms), getattr(self.policy, "per_arm", False)
+        arms, declared = jnp.eye(self.sizes.arms), self.policy.declaration()
         rows = jnp.tile(context, (self.sizes.arms, 1))
-        if _is_neural(self.policy):
-            return rows if per_arm and self.sizes.context else jnp.hstack([rows, arms])
-        if per_arm:
+        if _is_neural(declared):
+            return rows if declared.per_arm and self.sizes.context else jnp.hstack([rows, arms])
+        if declared.per_arm:
             return jnp.hstack([rows, jnp.ones((len(rows), 1))])
         return jnp.kron(arms, jnp.append(context, 1)[None])
 
@@ -75,7 +75,7 @@ class Calls(eqx.Module):
         (arms, size, horizon), key = self.sizes, self._key(_START, 0)
         features = self.features(jnp.zeros(size))
         dim = features.shape[1]
-        one_hot = not size and dim >= LEAST_ONE_HOT_DIM and is_ours_throughout(self.policy)
+        one_hot = not size and dim >= LEAST_ONE_HOT_DIM and self.policy.declaration().takes_one_hot
         spec = (OneHotSpec if one_hot else Spec)(arms, dim, horizon, fixed_actions=not size)
         state = start_policy(self.policy, spec, key)
         choice = jax.eval_shape(lambda: self._choose(state, key, features, jnp.ones(arms, bool)))
@@ -103,7 +103,7 @@ class Calls(eqx.Module):
     def follow(
         self, memory: Memory, steps: Step, count: Array, thorough: Array
     ) -> tuple[Memory, dict[str, Array]]:
-        """Take the first `count` steps, and give the faults. Only if `thorough`, seek a lock-in."""
+        """Take the first `count` steps, and give the faults. The final ones need `thorough`."""
 
         def advance(index: Array, memory: Memory) -> Memory:
             step = take(steps, index)
@@ -115,26 +115,28 @@ class Calls(eqx.Module):
 
         memory, last = lax.fori_loop(0, count, advance, memory), take(steps, count - 1)
 
-        def locked_in() -> Array:
-            locked = self.policy._locked_in(memory.state, self.features(last.context), last.mask)
-            return jnp.asarray(False if locked is None else locked)
+        def final() -> dict[str, Array]:
+            features = self.features(last.context)
+            return _flags(final_faults_of(self.policy, memory.state, features, last.mask))
 
-        flags = {
-            kind: jnp.any(jnp.asarray(f)) for kind, f in self.policy.faults(memory.state).items()
-        }
-        flags[faults.LOCKED_IN] = lax.cond(thorough, locked_in, lambda: jnp.array(False))
-        return memory, flags
+        none = jax.tree.map(jnp.zeros_like, jax.eval_shape(final))
+        flags = _flags(self.policy.faults(memory.state))
+        return memory, flags | lax.cond(thorough, final, lambda: none)
 
     def fitted(self, state: Any, context: Array) -> Array | None:
-        """The model's estimate of each arm's risk, if the policy is known to have a model."""
-        policy: Any = self.policy
-        if isinstance(policy, AutoBandit):
-            return policy.estimates(state, self.features(context))
-        if not (hasattr(policy, "_estimator") and hasattr(state, "predictions")):
-            return None
-        estimator = policy._estimator()
-        predictions = state.predictions(estimator, self.features(context))
-        return in_units_of_reward(estimator.loss, predictions)
+        return estimates_of(self.policy, state, self.features(context))
+
+    def _exercise(self) -> Any:
+        """Make every call, for a trace to show what they do."""
+        memory, zero = self.start(), jnp.int32(0)
+        shown = jnp.zeros(self.sizes.context), jnp.ones(self.sizes.arms, bool)
+        steps = blank(Step._make([jnp.array(True), zero, zero, *jnp.zeros(2), *shown]), 1)
+        choice = self._choose(memory.state, self.key, self.features(shown[0]), shown[1])
+        return (
+            choice,
+            self.follow(memory, steps, zero, zero > 0),
+            self.fitted(memory.state, shown[0]),
+        )
 
     def _noted(self, memory: Memory, step: Step) -> Memory:
         features, memo = self.features(step.context), None
@@ -165,5 +167,13 @@ class Calls(eqx.Module):
         return jax.random.fold_in(jax.random.fold_in(self.key, use), id)
 
 
-def _is_neural(policy: Any) -> bool:
-    return is_our_class(policy) and getattr(policy, "model", None) is not None
+def _is_neural(declared: Declaration) -> bool:
+    return declared.scores_rows and bool(nodes_of(Gradient, declared.estimators))
+
+
+def _is_linear(declared: Declaration) -> bool:
+    return declared.scores_rows and not _is_neural(declared)
+
+
+def _flags(flags: dict[str, Any]) -> dict[str, Array]:
+    return {kind: jnp.any(jnp.asarray(flag)) for kind, flag in flags.items()}

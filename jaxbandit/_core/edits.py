@@ -1,22 +1,23 @@
 """Keeping a compiled program from outliving the code that it was compiled from.
 
-`jax.jit` knows a function by its identity, and so misses an edit to a global that it reads. Our
-own code reads none. Users' code is traced again at each call, and a digest of that trace
-is part of the key under which a program is kept.
+`jax.jit` knows a function by its identity, and so misses an edit to a global that it reads. So a
+digest of the code's trace is part of the key under which a program is kept. The functions of this
+package read no global that can change, so they need no trace. That only saves time.
 """
 
 import functools
-import inspect
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
 
 from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
+from jaxbandit._core.traits import HasTraits
 
 UNTRACEABLE = "untraceable-"
+_OF_NAMED_TUPLES = "_make", "_replace", "_asdict"
 
 
 def is_ours(definition: Any) -> bool:
@@ -24,38 +25,22 @@ def is_ours(definition: Any) -> bool:
 
 
 def may_be_edited(tree: Any) -> bool:
-    return any(map(_is_users, jax.tree.leaves(tree, is_leaf=_is_users)))
+    """Whether any part of `tree` has a function from outside this package."""
+    return any(map(_has_own_code, jax.tree.leaves(tree, is_leaf=_has_own_code)))
 
 
-def is_our_class(node: Any) -> bool:
-    """Whether its own methods are ours, whatever its fields hold."""
-    return is_ours(type(node)) and not _is_patched(type(node))
+def digest_of_measures(tree: Any) -> str | None:
+    """A digest of the losses and measures in `tree`, which are quick to trace on their own.
 
-
-def added_setting(module: Any, name: str) -> Any:
-    """A field that a released class has gained, or None if a user's subclass has that name too.
-
-    Such a subclass may be older than the field, and do the work itself.
-    """
-    for kind in type(module).__mro__:
-        if not is_ours(kind) and name in {*vars(kind), *inspect.get_annotations(kind)}:
-            return None
-    return getattr(module, name)
-
-
-def digest_of_parts(tree: Any) -> str | None:
-    """None if `tree` has users' code that only its owner knows how to call.
-
-    A part with an `_exercise` method, such as a loss, can be traced alone, which is quick.
+    It is None if other code in `tree` may be edited too.
     """
 
     def stops(node: Any) -> bool:
-        return hasattr(node, "_exercise") or _is_users(node)
+        return isinstance(node, HasTraits) or _has_own_code(node)
 
-    parts = [part for part in jax.tree.leaves(tree, is_leaf=stops) if stops(part)]
-    parts = list(filter(may_be_edited, parts))
+    parts = list(filter(may_be_edited, jax.tree.leaves(tree, is_leaf=stops)))
     traceable = all(map(eqx.is_array_like, jax.tree.leaves(parts)))
-    if not (traceable and all(hasattr(part, "_exercise") for part in parts)):
+    if not (traceable and all(isinstance(part, HasTraits) for part in parts)):
         return None
     return joint_digest([fingerprint(type(part)._exercise, part)[0] for part in parts])
 
@@ -69,7 +54,7 @@ def joint_digest(prints: list[Fingerprint]) -> str:
 
 @functools.cache
 def fresh_jit(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, for a function whose first argument may hold users' code."""
+    """`jax.jit`, for a function whose first argument may hold code that may be edited."""
 
     @jax.jit(static_argnums=0)
     def compiled(code_digest: str, *args: Any) -> Any:
@@ -77,25 +62,26 @@ def fresh_jit(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
-        code_digest = digest_of_parts(args[0])
+        code_digest = digest_of_measures(args[0])
         return fn(*args) if code_digest is None else compiled(code_digest, *args)
 
     return call
 
 
-def _is_users(node: Any) -> bool:
-    if isinstance(node, jax.tree_util.Partial):
-        return not is_ours(node.func)
-    if node is None or eqx.is_array_like(node) or type(node) in (dict, list, tuple):
-        return False
-    return not is_our_class(node)
+def _has_own_code(node: Any) -> bool:
+    return not eqx.is_array_like(node) and not all(map(is_ours, _functions_of(node)))
 
 
-def _is_patched(kind: type) -> bool:
-    """Whether a user has replaced a method of one of our classes."""
-    return issubclass(kind, eqx.Module) and any(
-        callable(method := getattr(kind, name, None)) and not is_ours(method)
-        for base in filter(is_ours, kind.__mro__)
-        for name in vars(base)
-        if name == "__call__" or not name.startswith("_")
-    )
+def _functions_of(node: Any) -> Iterator[Any]:
+    """Its methods and static functions, but not those of its children."""
+    if not isinstance(node, eqx.Module) and callable(node):
+        yield node.func if isinstance(node, jax.tree_util.Partial) else node
+        return
+    fields = getattr(node, "__dict__", {}).values()
+    yield from (each for each in fields if callable(each) and jax.tree_util.all_leaves([each]))
+    for kind in set(type(node).__mro__) - {*eqx.Module.__mro__, dict, list, tuple, str}:
+        for name, value in vars(kind).items():
+            if name in ("__call__", "__getattr__") or name[:2] != "__":
+                method = getattr(value, "fget", getattr(value, "__func__", value))
+                if callable(method) and name not in _OF_NAMED_TUPLES:
+                    yield method

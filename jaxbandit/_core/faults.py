@@ -2,6 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
 
 UNCONVERGED = "unconverged"
 NO_CURVATURE = "no_curvature"
@@ -35,7 +40,8 @@ _EXPLANATIONS = {
     "Look for NaN in the features of available arms. Against overflow, rescale rewards "
     "and features to about 1, or turn on jax_enable_x64",
     BAD_FEEDBACK: "a reward or a true value was not finite. Check the environment: a probability "
-    "must stay from 0 to 1, and Counts takes the logarithms of its rates",
+    "must stay from 0 to 1, Counts takes the logarithms of its rates, and a table of rounds "
+    "must be as long as the horizon",
     REJECTED: "it had left out a sample whose arm did not exist, or whose reward, features or "
     "weight were not valid numbers. losses.Logistic() takes rewards from 0 to 1, and "
     "losses.Poisson() counts that are not negative",
@@ -73,3 +79,16 @@ def warn(counts: Mapping[tuple[str, str], int]) -> None:
     if lines:
         heading = "Some runs cannot be trusted; `results.faults` shows which."
         warnings.warn("\n".join([heading, *lines]), RuntimeWarning, stacklevel=3)
+
+
+def flags_in(state: Any) -> dict[str, Array]:
+    """The flags of every part of a state that has a method `fault_flags`."""
+
+    def has_flags(node: Any) -> bool:
+        return callable(getattr(type(node), "_faults", None))
+
+    flags: dict[str, Array] = {}
+    for part in filter(has_flags, jax.tree.leaves(state, is_leaf=has_flags)):
+        for kind, flag in part._faults().items():
+            flags[kind] = jnp.any(jnp.asarray(flag)) | flags.get(kind, False)
+    return flags

@@ -50,8 +50,6 @@ class Spec:
 
 
 class OneHotSpec(Spec):
-    """No action has two entries that are not 0. Only our own policies are told so, since another
-    may change the features on their way to its estimator.
-    """
+    """No action has two entries that are not 0. See `Declaration.takes_one_hot`."""
 
     _one_hot = True

@@ -1,5 +1,6 @@
 """What a loss or a risk measure declares of itself, so that nobody need ask for its type."""
 
+import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,29 +9,29 @@ from jax import Array
 
 
 class Link(NamedTuple):
-    """Of a loss that elicits the mean, but whose ξ is on another scale than the rewards."""
+    """How a loss elicits the mean when its ξ is on another scale than the rewards."""
 
-    mean: Callable[[Array], Array]  # Of ξ.
-    allows: Callable[[Any], Any]  # Which rewards there can be,
-    requirement: str  # and that in words.
+    mean: Callable[[Array], Array]  # The mean reward at a given ξ.
+    allows: Callable[[Any], Any]  # Whether a reward is possible.
+    requirement: str  # The same in words, for an error message.
 
 
 class Reduction(NamedTuple):
-    """Of a risk that is the mean of a pseudo-reward, once a quantile or the mean is known."""
+    """How a risk becomes the mean of a pseudo-reward, once a quantile or the mean is known."""
 
-    quantile: Any  # Its level, or None for the mean.
-    # Of a reward, that quantile or mean, and the reward's influence on it.
+    quantile: Any  # The level of that quantile, or None for the mean.
+    # A function of a reward, that quantile or mean, and the reward's influence on it.
     pseudo_reward: Callable[[Array, Array, Array], Array]
 
 
 class Traits(NamedTuple):
-    """But for the last two, each trait opens a shortcut, and changes no result."""
+    """Each trait opens a shortcut, and changes no result, except for `link` and `reduction`."""
 
     residual_only: bool = False  # It depends on y − ξ alone, so the risk follows a shift.
     scales: bool = False  # Doubling the rewards doubles the risk.
     quadratic: bool = False  # Its curvature is 1, so one Newton step is exact.
     quadratic_by_sign: bool = False  # It is one quadratic while the residual keeps its sign.
-    gaussian_risk: Callable[[Array], Array] | None = None  # Of N(0, scale²).
+    gaussian_risk: Callable[[Array], Array] | None = None  # The risk of N(0, scale²).
     # If a sample's risk can stand for the sample: how far a new reward moves that risk, given
     # the reward's distance from it and its share of the weight.
     pool: Callable[[Array, Array], Array] | None = None
@@ -50,3 +51,7 @@ class HasTraits(eqx.Module):
 
     def _traits(self) -> Traits:
         return Traits()
+
+    @abc.abstractmethod
+    def _exercise(self) -> Any:
+        """Call every method, for a trace to show what they do."""

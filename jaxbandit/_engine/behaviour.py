@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxbandit._core.edits import digest_of_parts, fresh_jit, joint_digest, may_be_edited
+from jaxbandit._core.edits import digest_of_measures, fresh_jit, joint_digest, may_be_edited
 from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine import records
@@ -25,7 +25,7 @@ from jaxbandit._engine.game import (
     start_policy,
     typed_round,
 )
-from jaxbandit._policies.base import wanted
+from jaxbandit._policies.base import final_faults_of, wanted
 from jaxbandit.envs import Env, Round
 
 
@@ -33,12 +33,12 @@ def with_code_digest(game: Game) -> Game:
     """Mark the game, so that no program compiled before an edit to users' code can serve it."""
     if not may_be_edited(game):
         return game
-    current = digest_of_parts(game) or joint_digest(list(_trace_parts(game, fresh_jit).values()))
+    current = digest_of_measures(game) or joint_digest(list(_trace_parts(game, fresh_jit).values()))
     return dataclasses.replace(game, code_digest=current)
 
 
 def trace_in_full(game: Game) -> dict[str, Fingerprint]:
-    """Our own code too, and the round that joins the parts."""
+    """The traces of each part, this package's code included, and of the round that joins them."""
 
     def one_round(game: Game, key: jax.Array, t: jax.Array) -> Any:
         position, key = game.start(key, lockstep=False)
@@ -50,7 +50,7 @@ def trace_in_full(game: Game) -> dict[str, Fingerprint]:
 
 
 def digests(game: Game, traces: dict[str, Fingerprint]) -> dict[str, str | None]:
-    """Those traces, of any game of this structure, with the numbers that they read in this one."""
+    """Add this game's numbers to `traces`, which may come from any game of the same structure."""
     parts = {"policy": game.policy, "environment": game.env, "record": game.probes, "round": game}
     found: dict[str, str | None] = {}
     for name, (digest, reads) in traces.items():
@@ -104,12 +104,14 @@ def _constant(value: jax.Array, action: jax.Array) -> jax.Array:
 
 
 def _of_policy(policy: Any, setting: _Static, key: jax.Array, round: Any, reward: Any) -> Any:
-    first = start_policy(policy, setting[0], key)
+    first, finite = start_policy(policy, setting[0], key), not is_infinite(round)
     round, choice = chosen(policy, first, key, round)
     state = policy.commit(first, round.features, choice)
     extras = wanted(policy, "learn", key=key, mask=round.mask)
     state = Lesson(round.features, choice, reward.sum(), extras).taught(policy, state)
-    return state, first, choice, policy.faults(state)
+    last = state, round.features, round.mask
+    flags = policy.faults(state), final_faults_of(policy, *last) if finite else None
+    return state, first, choice, flags
 
 
 def _of_probes(probes: Any, setting: _Static, state: Any, env_states: Any) -> Any:

@@ -1,5 +1,7 @@
 """One round of a policy against an environment. Every simulation is a loop over `Game.play`."""
 
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,16 +11,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks, faults, feedback
-from jaxbandit._core.edits import is_our_class
-from jaxbandit._core.pytrees import blank, cast_floats, computed_once, put, take
+from jaxbandit._core.overrides import overridden
+from jaxbandit._core.pytrees import blank, cast_floats, computed_once, nodes_of, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine import records
 from jaxbandit._engine.records import Probe, Record
 from jaxbandit._numerics.summation import Sum
-from jaxbandit._policies.base import Policy, wanted
+from jaxbandit._policies.base import Policy, final_faults_of, wanted
 from jaxbandit._policies.choice import Choice, intractable
 from jaxbandit.actions import Ellipsoid
-from jaxbandit.envs import Env, Round
+from jaxbandit.envs import Env, Round, Status
 
 # The environment's keys are its own, so every policy meets the same actions and noise.
 _OBSERVE, _CHOOSE, _RESPOND, _LEARN, _AGAIN = range(5)
@@ -57,8 +59,8 @@ class Game(eqx.Module):
     horizon: int = eqx.field(static=True)
     feedback_every: int = eqx.field(static=True)
     strict: bool = eqx.field(static=True, default=True)  # Whether every probe must apply.
-    one_hot: bool = eqx.field(static=True, default=False)  # See `structure`.
-    code_digest: str = eqx.field(static=True, default="")  # Of users' code: see `behaviour`.
+    one_hot: bool = eqx.field(static=True, default=False)  # See `with_shortcut`.
+    code_digest: str = eqx.field(static=True, default="")  # See `behaviour`.
 
     @classmethod
     def of(
@@ -82,6 +84,16 @@ class Game(eqx.Module):
         sizes = int(horizon), int(min(feedback_every, horizon))
         return cls(policy, env, probes, names, *sizes, strict)
 
+    def with_shortcut(self) -> "Game":
+        """Mark one-hot features, on which a linear fit costs O(d) in place of O(d²).
+
+        The choices are the same either way. `rollout` does not take this shortcut, because the
+        state that it hands to the user must be able to learn from any features.
+        """
+        promised = "observe" not in overridden(type(self.env), since="one_hot_actions")
+        one_hot = promised and self.policy.declaration().takes_one_hot and self.env.one_hot_actions
+        return dataclasses.replace(self, one_hot=bool(one_hot))
+
     def spec(self, round: Round, lockstep: bool) -> Spec:
         shapes = [jnp.shape(part) for part in round[:4]]
         if len(shapes[0]) != 2 or shapes[1:] != [shapes[0][:1], shapes[0][:1], ()]:
@@ -102,7 +114,7 @@ class Game(eqx.Module):
         spec = self.spec(Round(*round), lockstep)
         policy = start_policy(self.policy, spec, round_key(rounds_key, _BEFORE_ROUND_0))
         zero = jnp.zeros((), spec.dtype)
-        kinds = [faults.BAD_CHOICE, faults.BAD_FEEDBACK, faults.EMPTY_MASK, *self.env._faults(env)]
+        kinds = [faults.BAD_CHOICE, faults.BAD_FEEDBACK, faults.EMPTY_MASK, *faults.flags_in(env)]
         counts = dict.fromkeys([*kinds, *self.policy.faults(policy)], jnp.int32(0))
         position = Position(policy, env, Sum.of(zero), counts, None)
         if self.feedback_every > 1:
@@ -127,13 +139,10 @@ class Game(eqx.Module):
             faults.BAD_CHOICE: offered & ~(choice.ok & available),
             faults.BAD_FEEDBACK: ~(jnp.isfinite(reward) & jnp.isfinite(gap)),
             faults.EMPTY_MASK: ~offered,
-            **self.env._faults(env),
+            **faults.flags_in(env),
             **self.policy.faults(policy),
         }
-        counts = {
-            kind: count + jnp.any(jnp.asarray(flags[kind])).astype(jnp.int32)
-            for kind, count in position.faults.items()
-        }
+        counts = {kind: count + _count(flags[kind]) for kind, count in position.faults.items()}
         regret = position.regret.plus(gap)
 
         seen = choice.arm, reward, choice.log_prob, take(features, choice.arm)
@@ -149,24 +158,25 @@ class Game(eqx.Module):
 
         if is_infinite(jax.eval_shape(shown, jnp.int32(0))):
             return position.faults
-        shared = self.policy._shares_model()
+        declared = self.policy.declaration()
+        shared = declared.scores_rows and not declared.per_arm
         count = (
             min(faults.ALIKE_ROUNDS, self.horizon) if shared and not self.env.fixed_actions else 1
         )
         rounds = lax.map(shown, jnp.arange(self.horizon - count, self.horizon, dtype=jnp.int32))
-        locked = self.policy._locked_in(position.policy, rounds.features[-1], rounds.mask[-1])
-        verdicts = {} if locked is None else {faults.LOCKED_IN: locked}
+        last = rounds.features[-1], rounds.mask[-1]
+        verdicts = dict(final_faults_of(self.policy, position.policy, *last))
         if shared:
             alike = jax.vmap(feedback.all_alike)
             blind = jnp.all(alike(rounds.features, rounds.mask))
             verdicts[faults.SAME_ROWS] = blind & ~jnp.all(alike(rounds.values, rounds.mask))
-        return position.faults | {kind: flag.astype(jnp.int32) for kind, flag in verdicts.items()}
+        return position.faults | {kind: _count(flag) for kind, flag in verdicts.items()}
 
     def _observe(self, key: Array, position: Position, t: Array) -> Round:
         # Several `fold_in`s vectorise over a block of rounds, where one `split` does not.
         return self.env.observe(position.env, jax.random.fold_in(key, _OBSERVE), t)
 
-    def _act(self, key: Array, position: Position, t: Array) -> tuple[Round, Any, Lesson, Any]:
+    def _act(self, key: Array, position: Position, t: Array) -> tuple[Round, Any, Lesson]:
         round = self._observe(key, position, t)
         keys = {use: jax.random.fold_in(key, use) for use in (_CHOOSE, _RESPOND, _LEARN)}
         round, choice = chosen(self.policy, position.policy, keys[_CHOOSE], round)
@@ -176,18 +186,17 @@ class Game(eqx.Module):
             raise ValueError(f"a reward must be one number, got shape {jnp.shape(reward)}")
         extras = wanted(self.policy, "learn", key=keys[_LEARN], mask=shown.mask)
         reward = computed_once(jnp.asarray(reward, float), choice.arm)
-        counts = self.env._counts(position.env, keys[_RESPOND], round, choice.arm)
-        return shown, env, Lesson(shown.features, choice, reward, extras), counts
+        return shown, env, Lesson(shown.features, choice, reward, extras)
 
     def _act_until_it_counts(self, key: Array, position: Position, t: Array) -> tuple[Any, ...]:
         def again(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            key, env = jax.random.fold_in(carry[0], _AGAIN), carry[1][1]
+            key, env = next_attempt(carry[0], carry[1][1])
             return key, self._act(key, position._replace(env=env), t)
 
         attempt = self._act(key, position, t)
-        if attempt[3] is not None:
-            attempt = lax.while_loop(lambda carry: ~carry[1][3], again, (key, attempt))[1]
-        return attempt[:3]
+        if is_void(position.env) is None:
+            return attempt
+        return lax.while_loop(lambda carry: is_void(carry[1][1]), again, (key, attempt))[1]
 
     def _waiting(self, lesson: Lesson) -> Lesson:
         return lesson._replace(features=None) if self.env.fixed_actions else lesson
@@ -220,6 +229,23 @@ def round_key(rounds_key: Array, t: Any) -> Array:
     return jax.random.fold_in(rounds_key, t)
 
 
+def is_void(env_state: Any) -> Any:
+    """Whether the last attempt at a round does not count, or None if every attempt must."""
+    flags = [jnp.any(each.void) for each in nodes_of(Status, env_state) if each.void is not None]
+    return functools.reduce(jnp.logical_or, flags) if flags else None
+
+
+def next_attempt(key: Array, env_state: Any) -> tuple[Array, Any]:
+    """The flags are cleared, since a wrapper need not call the same environment again."""
+
+    def cleared(node: Any) -> Any:
+        is_status = isinstance(node, Status)
+        return node._replace(void=jax.tree.map(jnp.zeros_like, node.void)) if is_status else node
+
+    env_state = jax.tree.map(cleared, env_state, is_leaf=lambda node: isinstance(node, Status))
+    return jax.random.fold_in(key, _AGAIN), env_state
+
+
 def start_policy(policy: Policy, spec: Spec, key: Array) -> Any:
     return cast_floats(policy.start(spec, **wanted(policy, "start", key=key)))
 
@@ -232,7 +258,8 @@ def chosen(policy: Policy, state: Any, key: Array, round: Round) -> tuple[Round,
     actions: Any = round.features
     action = policy.choose_action(state, key, actions)
     action = checks.returned("choose_action", action, like=jnp.zeros(actions.dim))
-    sound = jnp.all(jnp.isfinite(action)) if is_our_class(policy) else actions._contains(action)
+    trusted = policy.declaration().keeps_to_set
+    sound = jnp.all(jnp.isfinite(action)) if trusted else actions._contains(action)
     return _with_only(round, action), typed_choice(Choice(0, intractable(), sound))
 
 
@@ -262,3 +289,7 @@ def typed_choice(choice: Choice) -> Choice:
     ok = jnp.asarray(ok, bool) & (index.astype(jnp.result_type(arm)) == arm)
     memo = cast_floats(getattr(choice, "memo", None))
     return Choice(index, jnp.asarray(log_prob, float), ok, memo)
+
+
+def _count(flag: Any) -> Array:
+    return jnp.any(jnp.asarray(flag)).astype(jnp.int32)

@@ -12,7 +12,7 @@ from jaxbandit._core.pytrees import blank, put
 from jaxbandit._engine.job import Job, Outcome, Saved, Span, as_saved, plain_loop
 from jaxbandit._engine.program import Program
 
-_ROWS = 2**16  # Of records, in the buffer of one call.
+_ROWS = 2**16  # The most rows of records that one call returns.
 
 
 def compile_in_turn(

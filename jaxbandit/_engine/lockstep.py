@@ -11,7 +11,7 @@ from jax.custom_batching import custom_vmap
 from jaxbandit._engine.job import Job, Outcome, Saved, Span, plain_loop
 from jaxbandit._engine.program import Program
 
-_ROWS = 256  # Of records, held on the device at a time.
+_ROWS = 256  # The most rows of records that the device holds at a time.
 
 
 def compile_in_lockstep(job: Job, width: int) -> Program:

@@ -85,11 +85,11 @@ def rollout(
         False
     """
     game = Game.of(policy, env, horizon, feedback_every, record)
-    return _rollout(with_code_digest(cast_floats(game)), key, in_lockstep(default_devices()[0]))
+    return play_out(with_code_digest(cast_floats(game)), key, in_lockstep(default_devices()[0]))
 
 
 @jax.jit(static_argnames="lockstep")
-def _rollout(game: Game, key: Array, lockstep: bool) -> Trajectory:
+def play_out(game: Game, key: Array, lockstep: bool) -> Trajectory:
     full = dataclasses.replace(game, names=tuple(sorted({"action", "reward", *game.names})))
     position, rounds_key = full.start(key, lockstep)
     position, seen = _checkpointed_scan(

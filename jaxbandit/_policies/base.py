@@ -2,21 +2,26 @@
 
 import abc
 import inspect
+import itertools
 from typing import Any
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxbandit._core import faults
+from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import Real, captured, children, nodes_of
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.choice import Choice, choose_best, choose_by_odds
+from jaxbandit._policies.declaration import CHOOSING, Declaration, surviving
+from jaxbandit._policies.forwarding import only_forwards
 from jaxbandit.actions import Ellipsoid
-from jaxbandit.estimators import Estimator
+from jaxbandit.estimators import Estimator, Gradient
+from jaxbandit.losses import Loss
+from jaxbandit.risks import Risk
 
 
-class Policy(eqx.Module):
+class Policy(Declares):
     """The base class of policies. Subclass it to write a learner of your own.
 
     Write it for one run, in plain JAX, and `simulate` compiles it and plays many. A policy is a
@@ -28,12 +33,13 @@ class Policy(eqx.Module):
     - `choose(state, key, features, mask)` picks an arm, and returns a `Choice`.
     - `learn(state, features, choice, reward)` returns the state after that arm's reward.
 
-    `commit`, `faults` and `choose_action` are optional. `IndexPolicy` and `RandomisedPolicy` write
-    `choose` for you, from scores or from probabilities.
+    The other methods are optional. `IndexPolicy` and `RandomisedPolicy` write `choose` for you,
+    from scores or from probabilities. To change a part of another policy, see `PolicyWrapper`.
 
     If your `start` or `learn` has a further argument named `key`, it is given a random key. If
-    `learn` has one named `mask`, it is given the mask under which the choice was made. Give numeric
-    settings as floats, and declare those that shape the program, such as a size, with
+    `learn` has one named `mask`, it is given the mask under which the choice was made. With
+    `**extras`, it is given those that the method which it overrides takes. Give numeric settings as
+    floats, and declare those that shape the program, such as a size, with
     `equinox.field(static=True)`.
 
     Examples:
@@ -119,39 +125,69 @@ class Policy(eqx.Module):
     def faults(self, state: Any) -> dict[str, Bool[Array, ""]]:
         """Named flags that are true when the state cannot be trusted. `simulate` warns of them.
 
-        By default they are those of every estimator whose state is a part of this one.
+        By default they come from every part of the state that has a method `fault_flags()`, as the
+        states of the built-in policies and estimators do. So no wrapper can lose them.
         """
-        flags: dict[str, Array] = {}
-        for estimate in estimates_in(state):
-            for kind, flag in estimate._faults().items():
-                flags[kind] = jnp.any(flag) | flags.get(kind, False)
-        return flags
+        return faults.flags_in(state)
 
-    def _estimators(self) -> list[Estimator]:
-        """Those that the policy learns by, for the diagnostics and the guards of gradients."""
-        parts = nodes_of(Policy | Estimator, children(self))
-        return [e for p in parts for e in (p._estimators() if isinstance(p, Policy) else [p])]
+    def final_faults(
+        self, state: Any, features: Float[Array, "K d"], mask: Bool[Array, " K"], slack: Real = 0
+    ) -> dict[str, Bool[Array, ""]]:
+        """Named flags that are looked for only once, when a run is over. By default there are none.
 
-    def _choice_jumps(
-        self, state: Any, key: Array, features: Array, mask: Array
-    ) -> tuple[str, Any]:
-        """Why a gradient of the expected regret would miss this choice, and in which values."""
-        reason = (
-            "does not give continuous probabilities of its choices. Compare its settings with "
-            "sweep, or write its rule as a RandomisedPolicy whose probabilities are continuous"
+        Args:
+            state: The last state.
+            features: Those of the last round.
+            mask: That of the last round.
+            slack: How far below the best score a wrapper such as `Softmax` still explores. Your
+                method may leave this argument out.
+        """
+        inner = self._inner()
+        return {} if inner is None else final_faults_of(inner, state, features, mask, slack)
+
+    def estimates(self, state: Any, features: Float[Array, "K d"]) -> Float[Array, " K"] | None:
+        """Each arm's fitted risk in units of reward, with no exploration added, or else None."""
+        inner = self._inner()
+        return None if inner is None else estimates_of(inner, state, features)
+
+    def undifferentiable(
+        self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
+    ) -> Any:
+        """The values in which `expected_regret` must refuse to take a gradient.
+
+        Return those with which the choice may jump, unless its `log_prob` accounts for the jump, or
+        `()` if there are none. The default is all the values that `choose` uses.
+        """
+        if (inner := self._inner()) is not None:
+            return inner.undifferentiable(state, key, features, mask)
+        return captured(lambda: self.choose(state, key, features, mask))
+
+    def declare(self) -> Declaration:
+        """Say what kind of policy this is. Write this method, and read `declaration`.
+
+        The default goes by the fields: the measure and the estimators among them, and `per_arm`.
+        """
+        if (inner := self._inner()) is not None:
+            return inner.declaration()
+        fields, radius = vars(self), getattr(self, "radius", None)
+        held = nodes_of(Policy | Estimator | Gradient, children(self))
+        estimators = [p.declaration().estimators if isinstance(p, Policy) else [p] for p in held]
+        measures = (getattr(self, name, None) for name in ("loss", "risk", *fields))
+        return Declaration(
+            measure=next((each for each in measures if isinstance(each, Loss | Risk)), None),
+            estimators=tuple(itertools.chain(*estimators)),
+            per_arm=bool(getattr(self, "per_arm", False)),
+            radius=radius if callable(radius) else None,
         )
-        return reason, captured(lambda: self.choose(state, key, features, mask))
 
-    def _shares_model(self) -> bool:
-        """Whether it is known to score all arms by one function of the features as shown."""
-        return False
+    def declaration(self) -> Declaration:
+        """What `declare` returns, less the claims that a subclass's overrides could make false."""
+        return surviving(self.declare(), overridden(type(self), since="declare"))
 
-    def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
-        """After a run, whether a prior kept it from arms that may be the best, or None.
-
-        `slack` is how far below the best score a wrapper still explores.
-        """
-        return None
+    def _inner(self) -> "Policy | None":
+        """The policy that this one hands its calls to."""
+        held = [name for name, field in vars(self).items() if isinstance(field, Policy)]
+        return getattr(self, held[0]) if len(held) == 1 and only_forwards(self, held[0]) else None
 
 
 class IndexPolicy(Policy):
@@ -201,14 +237,8 @@ class IndexPolicy(Policy):
     ) -> Choice:
         return choose_best(key, *checked_scores(self, state, features, mask))
 
-    def _choice_jumps(
-        self, state: Any, key: Array, features: Array, mask: Array
-    ) -> tuple[str, Any]:
-        reason = (
-            "plays an argmax, whose choices have no gradient. Wrap it in "
-            "Softmax(policy, temperature)"
-        )
-        return reason, self.scores(state, features)
+    def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
+        return self.scores(state, features)
 
 
 class RandomisedPolicy(Policy):
@@ -258,10 +288,8 @@ class RandomisedPolicy(Policy):
         mask = jnp.asarray(mask, bool)
         return choose_by_odds(key, self.probabilities(state, features, mask), mask)
 
-    def _choice_jumps(
-        self, state: Any, key: Array, features: Array, mask: Array
-    ) -> tuple[str, Any]:
-        return "", ()
+    def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
+        return ()
 
 
 def checked_scores(
@@ -278,13 +306,55 @@ def checked_scores(
     return jnp.asarray(scores, jnp.result_type(scores, 0.0)), candidates
 
 
-def wanted(policy: Any, method: str, **offered: Any) -> dict[str, Any]:
-    """Those of the optional arguments that the policy's method names."""
-    names = inspect.signature(getattr(type(policy), method)).parameters
+def wanted(owner: Any, method: str, **offered: Any) -> dict[str, Any]:
+    """Those of the optional arguments that a method names, or passes on with `**extras`."""
+    names: set[str] = set()
+    for kind in (kind for kind in type(owner).__mro__ if method in vars(kind)):
+        parameters = inspect.signature(getattr(kind, method)).parameters
+        names |= set(parameters)
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            break
+        if "_inner" in vars(kind):
+            names |= set(wanted(owner._inner(), method, **offered))
     return {name: value for name, value in offered.items() if name in names and value is not None}
 
 
-def estimates_in(state: Any) -> list[Any]:
-    """The parts of a state that our estimators keep."""
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: hasattr(node, "_faults"))
-    return [node for node in nodes if hasattr(node, "_faults")]
+def innermost(policy: Policy) -> Any:
+    """The policy inside all wrappers."""
+    return policy if (inner := policy._inner()) is None else innermost(inner)
+
+
+def with_field(part: Any, name: str, value: Any) -> Any:
+    """A copy of a policy, with this field set in it and in the policies and estimators inside."""
+    if not isinstance(part, Policy | Estimator):
+        return part
+    changed = object.__new__(type(part))  # A subclass may have an `__init__` of its own.
+    for field, old in vars(part).items():
+        vars(changed)[field] = value if field == name else with_field(old, name, value)
+    return changed
+
+
+def final_faults_of(
+    policy: Policy, state: Any, features: Array, mask: Array, slack: Real = 0
+) -> dict[str, Array]:
+    if _may_change_features(policy, since="final_faults"):
+        return {}
+    return policy.final_faults(state, features, mask, **wanted(policy, "final_faults", slack=slack))
+
+
+def estimates_of(policy: Policy, state: Any, features: Array) -> Array | None:
+    """None also if `estimates` means something else, as it may in a class older than the method."""
+    try:
+        inspect.signature(policy.estimates).bind(state, features)
+    except TypeError:
+        return None
+    if _may_change_features(policy, since="estimates"):
+        return None
+    values = policy.estimates(state, features)
+    return values if getattr(values, "shape", None) == (len(features),) else None
+
+
+def _may_change_features(policy: Policy, since: str) -> bool:
+    """To learn on other features than those shown, a subclass must also choose by them."""
+    own = overridden(type(policy), since)
+    return "learn" in own and bool(own & CHOOSING)

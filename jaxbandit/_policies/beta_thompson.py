@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.edits import added_setting
+from jaxbandit._core.overrides import added_setting
 from jaxbandit._core.pytrees import setting
 from jaxbandit._numerics.gamma import gamma, log_gamma
 from jaxbandit._policies.choice import Choice, intractable
@@ -52,7 +52,7 @@ class BetaThompson(MultiArmedPolicy):
     prior: Any = setting(default=None)
 
     def __check_init__(self) -> None:
-        if (prior := added_setting(self, "prior")) is None:
+        if (prior := added_setting(self, BetaThompson, "prior")) is None:
             return
         if np.ndim(prior) not in (1, 2) or np.shape(prior)[-1] != 2:
             raise ValueError(f"prior must be (a, b), or one such row for each arm, got {prior}")
@@ -62,7 +62,7 @@ class BetaThompson(MultiArmedPolicy):
         successes, mask = state.totals.value, jnp.asarray(mask, bool)
         counts, arms = jnp.concatenate([successes, state.pulls.learnt - successes]), len(mask)
         # The odds of a Beta draw, or their logarithm, which do not round to a tie near 1.
-        if (prior := added_setting(self, "prior")) is None:
+        if (prior := added_setting(self, BetaThompson, "prior")) is None:
             draws = gamma(key, 1 + counts)
             odds = draws[:arms] / draws[arms:]
         else:

@@ -5,18 +5,89 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._core.edits import added_setting
+from jaxbandit._core import checks
+from jaxbandit._core.overrides import added_setting, outlives_formula
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._policies.confidence import Confidence, risk_confidence
-from jaxbandit._policies.linear import LinearState, exact_or_lazy
-from jaxbandit._policies.optimism import OptimisticPolicy
+from jaxbandit._policies.choice import nan_if_overflowed
+from jaxbandit._policies.confidence import Confidence, ConfidencePolicy
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.estimating import FitState, exact_or_lazy
 from jaxbandit.estimators import Estimator
-from jaxbandit.losses import Loss
+from jaxbandit.losses import Loss, check_loss, has_link
 
 
-class ConvexLinUCB(OptimisticPolicy):
+class ConvexUCB(ConfidencePolicy):
+    """The paper's bonus and its choice. The paper's two algorithms differ only in their fits."""
+
+    loss: Loss
+    _: KW_ONLY
+    kappa: Real | None = setting(default=None)
+    reward_range: Any = setting(default=None)
+    bonus: str | Callable[[FitState, Array], Array] = setting(default="local")
+    projection: Callable[[Array], Array] | None = setting(default=None)
+
+    def __check_init__(self) -> None:
+        check_loss(self.loss)
+        if not callable(self.bonus):
+            checks.one_of("bonus", self.bonus, ("local", "global"))
+        if self.reward_range is not None:
+            checks.interval("reward_range", self.reward_range)
+        if self.kappa is not None:
+            checks.number("kappa", self.kappa, "finite and at least 1", lambda kappa: kappa >= 1)
+
+    def scores(self, state: FitState, features: Array) -> Array:
+        """Step 3: add the bonus. In step 4, `IndexPolicy.choose` plays the highest score."""
+        predictions = self._predictions(state, features)
+        if not callable(self.bonus):
+            return nan_if_overflowed(
+                predictions + self.radius(state) * self._widths(state, features)
+            )
+        bonuses = self.bonus(state, jnp.asarray(features, predictions.dtype))
+        return predictions + checks.returned("bonus", bonuses, like=predictions)
+
+    def _confidence(self) -> Confidence:
+        if self.bonus == "global":
+            m, M = self._bounds('use bonus="local" with kappa=')
+            return Confidence("global", self.reg / m, self.sigma * jnp.sqrt(M) / m)
+        kappa = self.kappa
+        if kappa is None and has_link(self.loss):
+            kappa = 1.0  # A reward's variance is then the curvature, which the metric follows.
+        if kappa is None:
+            m, M = self._bounds("set kappa=")
+            kappa = M / m
+        return Confidence("local", kappa * self.reg, kappa * self.sigma, stretch=2.0)
+
+    def _covariance(self, state: FitState) -> Array:
+        if callable(self.bonus):
+            raise ValueError("a bonus of your own cannot be maximised over infinitely many actions")
+        return super()._covariance(state)
+
+    def _model(self) -> dict[str, Any]:
+        """The estimator's settings that do not depend on how it fits."""
+        metric, ridge, *_ = self._confidence()
+        model = {"reg": self.reg, "per_arm": self.per_arm, "prior": self.theta_prior}
+        return model | {"metric": metric, "metric_reg": ridge}
+
+    def _bounds(self, other_remedy: str) -> tuple[Real, Real]:
+        """The least and the greatest curvature of the loss, m and M."""
+        if has_link(self.loss):  # For |ξ| ≤ S, both links are flattest at −S, steepest at 0 or S.
+            m, *others = (self.loss.curvature(1.0, side * self.theta_bound) for side in (-1, 0, 1))
+            return m, jnp.maximum(*others)
+        if (bounds := curvature_bounds(self.loss, self.reward_range)) is not None:
+            return bounds
+        if self.loss.curvature_bounds(1.0) is None:
+            remedy = "subclass losses.Loss and define curvature_bounds"
+        else:
+            remedy = "pass reward_range=(low, high)"
+        raise ValueError(
+            f"the curvature of this loss has no known bounds: {remedy}, or {other_remedy}"
+        )
+
+
+class ConvexLinUCB(ConvexUCB):
     """Optimism about the risk measure of a loss, for actions that have features.
 
     It takes the risk of an action x to be ⟨θ, x⟩, for an unknown θ with d entries. Every round it
@@ -80,40 +151,28 @@ class ConvexLinUCB(OptimisticPolicy):
         Saux and Maillard, *Risk-aware linear bandits with convex loss*, AISTATS 2023.
     """
 
-    loss: Loss
     _: KW_ONLY
-    kappa: Real | None = setting(default=None)
-    reward_range: Any = setting(default=None)
-    bonus: str | Callable[[LinearState, Array], Array] = setting(default="local")
-    projection: Callable[[Array], Array] | None = setting(default=None)
     solver: str = eqx.field(default="newton", static=True)
     refit_growth: Real | None = setting(default=None)
     discount: Real | None = setting(default=None)
 
-    @property
-    def _has_proven_bound(self) -> bool:
-        extras = self.projection, self.refit_growth, added_setting(self, "discount")
-        return self.bonus == "global" and all(each is None for each in extras)
-
     def _estimator(self) -> Estimator:
-        """Steps 1 and 2: fit and project."""
         return exact_or_lazy(
-            self.loss,
+            self.loss,  # Step 1: fit this loss.
             self.refit_growth,
-            projection=self.projection,
             solver=self.solver,
-            discount=added_setting(self, "discount"),
-            **self._estimator_settings(),
+            discount=added_setting(self, ConvexLinUCB, "discount"),
+            projection=self.projection,  # Step 2: project the fit.
+            **self._model(),
         )
 
-    def _confidence(self) -> Confidence:
-        """Step 3: the bonus, which `scores` adds. Step 4 is `IndexPolicy.choose`."""
-        return risk_confidence(
-            self.loss,
-            self.bonus,
-            self.reg,
-            self.sigma,
-            self.kappa,
-            self.reward_range,
-            self.theta_bound,
-        )
+    def declare(self) -> Declaration:
+        extras = self.projection, self.refit_growth, added_setting(self, ConvexLinUCB, "discount")
+        proven = self.bonus == "global" and all(each is None for each in extras)
+        proven &= not outlives_formula(self.loss, "curvature_bounds")
+        return super().declare()._replace(proven_radius=self._radius_at if proven else None)
+
+
+def curvature_bounds(loss: Loss, reward_range: Any) -> tuple[Real, Real] | None:
+    spread = None if reward_range is None else reward_range[1] - reward_range[0]
+    return loss.curvature_bounds(spread)

@@ -13,10 +13,9 @@ from jaxbandit._core.pytrees import Real, put, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.gamma import exponential, gamma
 from jaxbandit._numerics.risk import rising_order, risk_of_sorted
-from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
-from jaxbandit._policies.tallied import TallyState
-from jaxbandit.losses import Loss, check_measure, check_rewards, without_link
+from jaxbandit._policies.tallied import TallyPolicy, TallyState
+from jaxbandit.losses import Loss, check_measure, without_link
 from jaxbandit.risks import Risk
 
 _ROUNDING = 1e-6  # Relative. A reward of 0.1 * 3 is on a support that has 0.3.
@@ -37,7 +36,7 @@ class Histograms(NamedTuple):
         return self._replace(counts=put(self.counts, arm, counts))
 
 
-class DirichletThompson(Policy):
+class DirichletThompson(TallyPolicy):
     """Thompson sampling for any risk measure, on arms without features.
 
     Each round it draws a plausible law of rewards for every arm, and plays the arm whose draw has
@@ -98,9 +97,9 @@ class DirichletThompson(Policy):
             raise ValueError(f"support must name each value once, got {self.support}")
 
     def start(self, spec: Spec) -> TallyState:
-        state = TallyState.start(spec)
         if self.support is None:
-            return state
+            return TallyState.start(spec, faults.ABOVE_UPPER)
+        state = TallyState.start(spec, faults.OFF_SUPPORT)
         support = jnp.asarray(self.support, spec.dtype)
         counts = jnp.zeros((spec.arms, len(support)), jnp.int32)
         return state._replace(tallies=Histograms(support[rising_order(support)], counts))
@@ -114,20 +113,14 @@ class DirichletThompson(Policy):
             mask = state.pulls.warm_up(jnp.ceil(least).astype(jnp.int32), mask)
         return Choice.argmax(jax.random.fold_in(key, 1), scores, mask)
 
-    def commit(self, state: TallyState, features: Array, choice: Choice) -> TallyState:
-        return state.commit(choice.arm)
-
     def learn(
         self, state: TallyState, features: Array, choice: Choice, reward: Array
     ) -> TallyState:
         self._check_reward(reward)
-        if (link := self.risk._traits().link) is not None:
-            check_rewards("the reward", reward, self.risk)
-            reward = jnp.where(link.allows(reward), reward, jnp.inf)
-        return state.learn(choice.arm, reward, self._allowed, self._risk)
+        return super().learn(state, features, choice, reward)
 
-    def faults(self, state: TallyState) -> dict[str, Array]:
-        return state.faults(faults.ABOVE_UPPER if self.support is None else faults.OFF_SUPPORT)
+    def _measure_of_arms(self) -> Loss | Risk:
+        return self.risk
 
     def _draw_on_support(self, state: TallyState, key: Array) -> Array:
         support, counts = state.tallies

@@ -7,18 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.edits import added_setting
+from jaxbandit._core.overrides import added_setting
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._numerics.arrow import quadratic_forms
 from jaxbandit._numerics.linalg import dot, largest_gain, matmul, safe_sqrt
 from jaxbandit._numerics.summation import discounted_count
-from jaxbandit._policies.confidence import Confidence
-from jaxbandit._policies.linear import LinearState
-from jaxbandit._policies.optimism import OptimisticPolicy
+from jaxbandit._policies.confidence import Confidence, ConfidencePolicy
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.estimating import FitState
 from jaxbandit.estimators import Ridge
 
 
-class LinUCB(OptimisticPolicy):
+class LinUCB(ConfidencePolicy):
     """Optimism about the mean reward, for actions that have features.
 
     It takes the mean reward of an action x to be ⟨θ, x⟩, for an unknown θ with d entries, and
@@ -81,8 +81,8 @@ class LinUCB(OptimisticPolicy):
     def __check_init__(self) -> None:
         checks.positive("action_bound", self.action_bound)
 
-    def radius(self, state: LinearState) -> Array:
-        if not (self.fixed_radius or self._forgets):
+    def radius(self, state: FitState) -> Array:
+        if self._is_plain:
             return super().radius(state)
         estimator, learnt = self._estimator(), jnp.sum(state.pulls.learnt)
         count = state.horizon if self.fixed_radius else learnt.astype(state.horizon.dtype)
@@ -95,32 +95,33 @@ class LinUCB(OptimisticPolicy):
             gain = jnp.where(estimator.discount < 1, gain, state.metric.information_gain())
         return self._radius_at(gain)
 
-    def _widths(self, state: LinearState, features: Array) -> Array:
+    def _widths(self, state: FitState, features: Array) -> Array:
         widths = super()._widths(state, features)
-        if added_setting(self, "discount") is None:
+        if self._estimator().discount is None:
             return widths
         # ‖x‖ in the norm of V⁻¹WV⁻¹, where W has the weights squared. αI ⪯ W ⪯ V bounds rounding.
         solved = state.metric.solve_rows(jnp.asarray(features, widths.dtype))
         of_data = jnp.maximum(quadratic_forms(state.fit.recent.squared_gram(), solved), 0)
         return jnp.minimum(safe_sqrt(of_data + self.reg * dot(solved, solved)), widths)
 
-    def _covariance(self, state: LinearState) -> Array:
+    def _covariance(self, state: FitState) -> Array:
         inverse = super()._covariance(state)
-        if added_setting(self, "discount") is None:
+        if self._estimator().discount is None:
             return inverse
         of_data = matmul(inverse, state.fit.recent.squared_gram())
         return matmul(of_data + self.reg * inverse, inverse)
 
-    @property
-    def _forgets(self) -> bool:
-        return any(added_setting(self, name) is not None for name in ("discount", "window"))
+    def declare(self) -> Declaration:
+        return super().declare()._replace(proven_radius=self._radius_at if self._is_plain else None)
 
     @property
-    def _has_proven_bound(self) -> bool:
-        return not (self.fixed_radius or self._forgets)
+    def _is_plain(self) -> bool:
+        """Whether it is the algorithm of Abbasi-Yadkori et al., which forgets nothing."""
+        estimator = self._estimator()
+        return not self.fixed_radius and estimator.discount is None and estimator.window is None
 
     def _estimator(self) -> Ridge:
-        forgetting = {name: added_setting(self, name) for name in ("discount", "window")}
+        forgetting = {name: added_setting(self, LinUCB, name) for name in ("discount", "window")}
         return Ridge(reg=self.reg, per_arm=self.per_arm, prior=self.theta_prior, **forgetting)
 
     def _confidence(self) -> Confidence:

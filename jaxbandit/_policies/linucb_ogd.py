@@ -2,22 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any
 
 import equinox as eqx
 from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._policies.confidence import Confidence, risk_confidence
-from jaxbandit._policies.linear import LinearState
-from jaxbandit._policies.optimism import OptimisticPolicy
+from jaxbandit._policies.convex_linucb import ConvexUCB
 from jaxbandit.estimators import OGD
-from jaxbandit.losses import Loss
 from jaxbandit.projections import Ball
 
 
-class LinUCBOGD(OptimisticPolicy):
+class LinUCBOGD(ConvexUCB):
     """Convex LinUCB with online gradient descent in place of the fit, so it keeps no history.
 
     It takes the risk of an action x to be ⟨θ, x⟩, for an unknown θ with d entries. The samples are
@@ -79,12 +75,7 @@ class LinUCBOGD(OptimisticPolicy):
         Saux and Maillard, *Risk-aware linear bandits with convex loss*, AISTATS 2023.
     """
 
-    loss: Loss
     _: KW_ONLY
-    kappa: Real | None = setting(default=None)
-    reward_range: Any = setting(default=None)
-    bonus: str | Callable[[LinearState, Array], Array] = setting(default="local")
-    projection: Callable[[Array], Array] | None = setting(default=None)
     step_size: Real | Callable[[Array], Real] = setting(default=0.5)
     episode_length: int = eqx.field(default=5, static=True)
     episode_reg: Real | None = setting(default=None)
@@ -100,16 +91,5 @@ class LinUCBOGD(OptimisticPolicy):
             step_size=self.step_size,
             episode_length=self.episode_length,
             episode_reg=self.reg if self.episode_reg is None else self.episode_reg,
-            **self._estimator_settings(),
-        )
-
-    def _confidence(self) -> Confidence:
-        return risk_confidence(
-            self.loss,
-            self.bonus,
-            self.reg,
-            self.sigma,
-            self.kappa,
-            self.reward_range,
-            self.theta_bound,
+            **self._model(),
         )

@@ -4,21 +4,34 @@ The ridge pulls what is little known towards the prior. If rewards are near 100 
 0, every arm looks hopeless beside the first that was played, and is never played again.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxbandit._core.pytrees import take
-from jaxbandit._policies.linear import LinearState
+from jaxbandit._core.pytrees import Real, take
+from jaxbandit._numerics.arrow import AnyMetric
+from jaxbandit._policies.estimating import FitState, is_linear
 from jaxbandit.estimators import Estimator
 
-_STARVED = 10  # An arm with a tenth of the leader's data, or less.
-_EARLY = 30  # After so few rounds, the pull must be twice the reach to count.
+# An arm is starved if it has a tenth of the leader's data, or less. A far smaller factor would
+# blame the prior for arms that were tried, and found to be worse.
+_STARVED = 10
+# In a short run an arm may just not have had its turn. So the prior must outweigh exploration by
+# the factor 1 + _EARLY / rounds, which is 2 after this many rounds.
+_EARLY = 30
+
+
+def has_prior(estimator: Any, state: Any) -> bool:
+    """Whether the state is one in which a lock-in can be looked for."""
+    metric = getattr(state, "metric", None) if isinstance(state, FitState) else None
+    return is_linear(estimator) and isinstance(metric, AnyMetric)
 
 
 def locked_in(
     estimator: Estimator,
-    state: LinearState,
+    state: FitState,
     features: Float[Array, "K d"],
     mask: Bool[Array, " K"],
     reach: Float[Array, " K"],
@@ -37,9 +50,23 @@ def locked_in(
     size = take((predictions - jnp.sum(x * prior, axis=1)) / lengths, leader)
     solve = estimate.metric.solve
     solved = solve(x) if estimator.per_arm else lax.map(solve, x)
-    pull = estimator._ridge(x.dtype) * jnp.linalg.norm(solved, axis=1) * size
+    pull = (
+        jnp.linalg.norm(jnp.broadcast_to(estimator._ridge(x.dtype), x.shape) * solved, axis=1)
+        * size
+    )
 
     ignorance = (estimator.widths(estimate, x) / lengths) ** 2
     starved = mask & (ignorance > _STARVED * take(ignorance, leader))
     overruled = pull > reach * (1 + _EARLY / (1 + rounds))
     return jnp.any(starved & overruled & (reach < gaps) & (gaps <= pull + reach))
+
+
+def held_back(
+    estimator: Estimator, state: FitState, features: Array, mask: Array, theta_bound: Real
+) -> Bool[Array, ""]:
+    """Whether the rewards lie beyond all that an estimator with small steps has come to predict."""
+    theta = state.theta
+    moved = theta - jnp.broadcast_to(estimator._prior(theta.dtype), theta.shape)
+    size = jnp.maximum(theta_bound, jnp.linalg.norm(moved.ravel()))
+    longest = jnp.max(jnp.linalg.norm(jnp.where(mask[:, None], features, 0), axis=1))
+    return (longest > 0) & estimator._held_back(state.estimate, 2 * size * longest)

@@ -12,6 +12,7 @@ from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.pulls import Pulls
 
 
@@ -21,7 +22,10 @@ class ArmState(NamedTuple):
     horizon: Float[Array, ""]
     strayed: Bool[Array, ""]  # Whether a reward has been out of range.
     rejected: Bool[Array, ""]
-    recent: Any = None  # What a policy that forgets keeps instead.
+    recent: Any = None  # What a policy that forgets keeps in place of the totals.
+
+    def _faults(self) -> dict[str, Array]:
+        return {faults.OUT_OF_RANGE: self.strayed, faults.REJECTED: self.rejected}
 
 
 class MultiArmedPolicy(Policy):
@@ -53,8 +57,8 @@ class MultiArmedPolicy(Policy):
         pulls = state.pulls.learn(jnp.where(sound, arm, -1))
         return ArmState(pulls, totals, state.horizon, strayed, state.rejected | ~sound, recent)
 
-    def faults(self, state: ArmState) -> dict[str, Array]:
-        return {faults.OUT_OF_RANGE: state.strayed, faults.REJECTED: state.rejected}
+    def declare(self) -> Declaration:
+        return super().declare()._replace(ignores_features=True)
 
     def _add(
         self, state: ArmState, choice: Choice, reward: Array, sound: Array

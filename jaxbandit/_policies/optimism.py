@@ -1,120 +1,104 @@
-"""The rule of the optimistic linear policies: a score is an estimate plus a bonus."""
+"""The optimistic rule: a score is an estimate plus a bonus."""
 
 import abc
-from dataclasses import KW_ONLY
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbandit._core import checks
-from jaxbandit._core.edits import is_our_class
+from jaxbandit._core import checks, faults
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy
-from jaxbandit._policies.choice import Choice, nan_if_overflowed
-from jaxbandit._policies.confidence import Confidence
-from jaxbandit._policies.linear import LinearState, check_plain_rule
-from jaxbandit._policies.lock_in import locked_in
+from jaxbandit._policies.choice import nan_if_overflowed
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.estimating import EstimatingPolicy, FitState, OnGivenEstimator
+from jaxbandit._policies.lock_in import has_prior, held_back, locked_in
 from jaxbandit.actions import Ellipsoid
-from jaxbandit.estimators import Estimator
 
 
-class OptimisticPolicy(IndexPolicy):
-    """A subclass names its estimator and its confidence."""
+class OptimismRule(EstimatingPolicy, IndexPolicy):
+    _needs: ClassVar[tuple[str, ...]] = ("widths",)
 
-    _: KW_ONLY
-    reg: Real = setting(default=1.0)
-    sigma: Real = setting(default=1.0)
-    delta: Real = setting(default=0.05)
-    theta_bound: Real = setting(default=1.0)
-    warmup: int = eqx.field(default=0, static=True)
-    per_arm: bool = eqx.field(default=False, static=True)
-    theta_prior: Any = setting(default=None)
+    def scores(self, state: FitState, features: Float[Array, "K d"]) -> Float[Array, " K"]:
+        predictions = self._predictions(state, features)
+        return nan_if_overflowed(predictions + self._radius(state) * self._widths(state, features))
 
-    def __check_init__(self) -> None:
-        checks.positive("reg", self.reg)
-        checks.non_negative("sigma", self.sigma)
-        checks.open_unit_interval("delta", self.delta)
-        checks.non_negative("theta_bound", self.theta_bound)
-        checks.integer("warmup", self.warmup, minimum=0)
-        self._estimator()  # It checks the rest.
-
-    @abc.abstractmethod
-    def _estimator(self) -> Estimator: ...
-
-    @abc.abstractmethod
-    def _confidence(self) -> Confidence: ...
-
-    def start(self, spec: Spec) -> LinearState:
-        return LinearState.start(self._estimator(), spec)
-
-    def radius(self, state: LinearState) -> Float[Array, ""]:
-        """The factor β of the bonus, for this state.
-
-        It is the radius of the confidence ellipsoid around θ, in the norm of `state.metric`.
-        """
-        return self._radius_at(state.metric.information_gain())
-
-    def scores(self, state: LinearState, features: Float[Array, "K d"]) -> Float[Array, " K"]:
-        estimator, own_bonus = self._estimator(), self._confidence().own_bonus
-        predictions = state.predictions(estimator, features)
-        if own_bonus is not None:
-            bonus = own_bonus(state, jnp.asarray(features, predictions.dtype))
-            return predictions + checks.returned("bonus", bonus, like=predictions)
-        return nan_if_overflowed(predictions + self.radius(state) * self._widths(state, features))
-
-    def choose_action(self, state: LinearState, key: Array, actions: Ellipsoid) -> Array:
-        """The action with the highest score, exactly."""
-        check_plain_rule(self, actions, state, "scores", "choose")
-        if self._confidence().own_bonus is not None:
-            raise ValueError("a bonus of your own cannot be maximised over infinitely many actions")
-        covariance = self.radius(state) ** 2 * self._covariance(state)
-        return actions.most_promising(state.theta, covariance, key)
-
-    def candidates(self, state: LinearState, mask: Array) -> Array:
+    def candidates(self, state: FitState, mask: Array) -> Array:
         return state.pulls.warm_up(self.warmup, mask)
 
-    def commit(self, state: LinearState, features: Array, choice: Choice) -> LinearState:
-        return state.commit(choice)
+    def choose_action(self, state: FitState, key: Array, actions: Ellipsoid) -> Array:
+        """The action with the highest score, exactly."""
+        self._check_infinite_set(state, actions)
+        covariance = self._radius(state) ** 2 * self._covariance(state)
+        return actions.most_promising(state.theta, covariance, key)
 
-    def learn(
-        self, state: LinearState, features: Array, choice: Choice, reward: Array
-    ) -> LinearState:
-        return state.learn(self._estimator(), features, choice, reward)
+    def final_faults(
+        self, state: Any, features: Array, mask: Array, slack: Real = 0
+    ) -> dict[str, Array]:
+        if not has_prior(estimator := self._estimator(), state):
+            return {}
+        bonuses = self.scores(state, features) - estimator.predict(state.estimate, features)
+        # An arm that a subclass's score rules out was not ruled out by the prior.
+        locked = locked_in(estimator, state, features, mask & (bonuses >= 0), bonuses + slack)
+        stalled = held_back(estimator, state, features, mask, self._theta_bound())
+        return {faults.LOCKED_IN: locked | stalled}
 
-    def _widths(self, state: LinearState, features: Array) -> Float[Array, " K"]:
-        return self._estimator().widths(state.estimate, features)
+    def declare(self) -> Declaration:
+        return super().declare()._replace(radius=self._radius)
 
-    def _covariance(self, state: LinearState) -> Float[Array, "d d"]:
+    @abc.abstractmethod
+    def _radius(self, state: FitState) -> Array: ...
+
+    def _widths(self, state: FitState, features: Array) -> Float[Array, " K"]:
+        widths = self._estimator().widths(state.estimate, features)
+        return checks.returned("widths", widths, like=jnp.zeros(len(features), state.horizon.dtype))
+
+    def _covariance(self, state: FitState) -> Float[Array, "d d"]:
         """The matrix of which the squared widths are quadratic forms."""
         return state.metric.solve_rows(jnp.eye(len(state.theta), dtype=state.theta.dtype))
 
-    def _radius_at(self, information_gain: Real) -> Array:
-        return self._confidence().radius(information_gain, self.delta, self.theta_bound)
+    def _theta_bound(self) -> Real:
+        """How far the policy expects θ to lie from the prior."""
+        return 1.0
 
-    def _estimator_settings(self) -> dict[str, Any]:
-        confidence = self._confidence()
-        metric = {"metric": confidence.metric, "metric_reg": confidence.ridge}
-        return {"reg": self.reg, "per_arm": self.per_arm, "prior": self.theta_prior, **metric}
 
-    def _estimators(self) -> list[Estimator]:
-        return [self._estimator()]
+class Optimism(OnGivenEstimator, OptimismRule):
+    """The rule of LinUCB, on any estimator: play the action that could plausibly be the best.
 
-    def _shares_model(self) -> bool:
-        return is_our_class(self) and not self.per_arm
+    It plays the action x with the highest score::
 
-    def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
-        if not isinstance(state, LinearState):
-            return None
-        estimator, estimate = self._estimator(), state.estimate
-        bonuses = self.scores(state, features) - estimator.predict(estimate, features)
-        # An arm that a user's score rules out was not ruled out by the prior.
-        locked = locked_in(estimator, state, features, mask & (bonuses >= 0), bonuses + slack)
-        moved = state.theta - jnp.broadcast_to(
-            estimator._prior(state.theta.dtype), state.theta.shape
-        )
-        size = jnp.maximum(self.theta_bound, jnp.linalg.norm(moved.ravel()))
-        longest = jnp.max(jnp.linalg.norm(jnp.where(mask[:, None], features, 0), axis=1))
-        return locked | ((longest > 0) & estimator._held_back(estimate, 2 * size * longest))
+        score(x) = predict(x) + radius × widths(x)
+
+    Choose it to pair optimism with an estimator of your choice, or to set the radius yourself.
+    `LinUCB`, `ConvexLinUCB` and `LinUCBOGD` are this rule, with the radius of their papers.
+
+    Args:
+        estimator: One from `estimators` that has `widths`, or your own.
+        radius: A number, which must be tuned to the units of reward. Or a function from the
+            estimator's state to a number.
+        warmup: Each arm is first played this many times, in turn.
+
+    Examples:
+        >>> import jaxbandit as jb
+        >>> loss = jb.losses.Expectile(0.2)
+        >>> policy = jb.Optimism(jb.estimators.OGD(loss), radius=0.5)
+        >>> env = jb.envs.random_linear(loss, dim=3, arms=8, noise_scale=0.1)
+        >>> results = jb.simulate(policy, env, horizon=200, runs=20)
+        >>> float(results.regret.isel(t=-1).median()) < 50  # Random play has over 150.
+        True
+
+    References:
+        Abbasi-Yadkori, Pál and Szepesvári, *Improved algorithms for linear stochastic bandits*,
+        NeurIPS 2011.
+    """
+
+    radius: Real | Callable[[Any], Real] = setting(default=1.0)
+
+    def __check_init__(self) -> None:
+        if not callable(self.radius):
+            checks.non_negative("radius", self.radius)
+
+    def _radius(self, state: FitState) -> Array:
+        radius = self.radius(state.estimate) if callable(self.radius) else self.radius
+        return checks.returned("radius", radius, like=state.horizon)

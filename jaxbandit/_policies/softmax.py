@@ -7,11 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core import checks
-from jaxbandit._core.edits import is_our_class
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import IndexPolicy, RandomisedPolicy, checked_scores, wanted
+from jaxbandit._policies.base import (
+    IndexPolicy,
+    Policy,
+    RandomisedPolicy,
+    checked_scores,
+    final_faults_of,
+    wanted,
+)
 from jaxbandit._policies.choice import Choice, best_arms
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.wrapper import plays_scores
 
 _REACH = 7  # An arm this many temperatures behind is played once in a thousand rounds.
 
@@ -49,7 +57,8 @@ class Softmax(RandomisedPolicy):
     temperature: Real = setting()
 
     def __check_init__(self) -> None:
-        checks.instance("policy", self.policy, IndexPolicy, "LinUCB() or UCB()")
+        if not plays_scores(self.policy):
+            checks.instance("policy", self.policy, IndexPolicy, "LinUCB() or UCB()")
         checks.positive("temperature", self.temperature)
 
     def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
@@ -88,8 +97,14 @@ class Softmax(RandomisedPolicy):
     def faults(self, state: Any) -> dict[str, Array]:
         return self.policy.faults(state)
 
-    def _shares_model(self) -> bool:
-        return is_our_class(self) and self.policy._shares_model()
+    def final_faults(
+        self, state: Any, features: Array, mask: Array, slack: Real = 0
+    ) -> dict[str, Array]:
+        slack += _REACH * self.temperature
+        return final_faults_of(self.policy, state, features, mask, slack)
 
-    def _locked_in(self, state: Any, features: Array, mask: Array, slack: Real = 0) -> Any:
-        return self.policy._locked_in(state, features, mask, slack + _REACH * self.temperature)
+    def declare(self) -> Declaration:
+        return self.policy.declaration()._replace(keeps_to_set=False, proven_radius=None)
+
+    def _inner(self) -> Policy:
+        return self.policy

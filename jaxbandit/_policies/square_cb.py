@@ -1,55 +1,24 @@
-"""Inverse-gap weighting, on a linear fit or on any model."""
+"""SquareCB: inverse-gap weighting, on a linear fit or on any model."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Policy, RandomisedPolicy
-from jaxbandit._policies.choice import Choice, best_arms, nan_if_overflowed
-from jaxbandit._policies.fitted import FittedPolicy
-from jaxbandit._policies.linear import played
-from jaxbandit._policies.pulls import Pulls
+from jaxbandit._policies.estimating import OnExactFit
+from jaxbandit._policies.inverse_gap import InverseGapRule
 from jaxbandit.estimators import Gradient
-from jaxbandit.estimators._gradient import Training, as_model, as_optimizer
-from jaxbandit.losses import in_units_of_reward
+from jaxbandit.estimators._gradient import as_model, as_optimizer
 
 _LINEAR_ONLY = {"reg": 1.0, "solver": "newton", "refit_growth": None, "theta_prior": None}
 _ADAM = optax.adam(1e-3)
 
 
-class ModelState(NamedTuple):
-    """With the methods of a `LinearState`. `state.model` is the model as trained so far."""
-
-    training: Training
-    pulls: Pulls
-
-    @property
-    def model(self) -> Any:
-        return self.training.model
-
-    def predictions(self, estimator: Gradient, features: Array) -> Array:
-        return nan_if_overflowed(estimator.predict(self.training, features))
-
-    def commit(self, choice: Choice) -> "ModelState":
-        return self._replace(pulls=self.pulls.commit(choice.arm))
-
-    def learn(
-        self, estimator: Gradient, features: Array, choice: Choice, reward: Array
-    ) -> "ModelState":
-        arm, x, y = played(estimator.loss, features, choice, reward, self.training.samples.x.dtype)
-        pulls = self.pulls.learn(jnp.where(jnp.isfinite(y), arm, -1))
-        return ModelState(estimator.update(self.training, x, y, arm), pulls)
-
-
-class SquareCB(FittedPolicy, RandomisedPolicy):
+class SquareCB(OnExactFit, InverseGapRule):
     """Inverse-gap weighting, which plays an arm less often the worse its estimate is.
 
     It fits the risk measure of a loss, with a linear model or with any model that you give it. Let
@@ -113,7 +82,6 @@ class SquareCB(FittedPolicy, RandomisedPolicy):
     replay: int = eqx.field(default=31, static=True)
 
     def __check_init__(self) -> None:
-        checks.non_negative("gamma", self.gamma)
         if self.model is None and self.optimizer is not None:
             raise ValueError("an optimizer needs a model; without one, the fit is linear and exact")
         for name, default in _LINEAR_ONLY.items() if self.model is not None else ():
@@ -121,44 +89,8 @@ class SquareCB(FittedPolicy, RandomisedPolicy):
             if not checks.is_traced(value) and np.any(value != default):
                 raise ValueError(f"{name} belongs to the linear fit, and does nothing for a model")
 
-    def start(self, spec: Spec, key: Array | None = None) -> Any:
-        if self.model is None:
-            return super().start(spec)
-        return ModelState(self._estimator().start(spec, key), Pulls.start(spec.arms))
-
-    def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
-        estimates = in_units_of_reward(self.loss, state.predictions(self._estimator(), features))
-        mask = state.pulls.warm_up(self.warmup, mask)
-        best = best_arms(estimates, mask)
-        gaps = jnp.where(mask, jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates, 0)
-        rate = self.gamma * _root_of_time(state.pulls, estimates)
-        others = jnp.where(mask & ~best, 1 / (jnp.sum(mask) + rate * gaps), 0)
-        return jnp.where(best, (1 - jnp.sum(others)) / jnp.sum(best), others)
-
     def _estimator(self) -> Any:
         if self.model is None:
             return super()._estimator()
         optimizer = _ADAM if self.optimizer is None else self.optimizer
         return Gradient(self.loss, self.model, optimizer, per_arm=self.per_arm, replay=self.replay)
-
-    def _estimators(self) -> list[Any]:
-        return super()._estimators() if self.model is None else []
-
-    def _reach(self, state: Any, features: Array) -> Array:
-        # An arm this far behind is played about once in as many rounds again.
-        reach = _root_of_time(state.pulls, state.theta) / self.gamma
-        if self.loss._traits().link is not None:  # Its curvature is the reward for a unit of ξ.
-            reach /= self.loss.curvature(
-                1.0, jnp.nanmax(state.predictions(self._estimator(), features))
-            )
-        return jnp.full(len(features), reach)
-
-    def _choice_jumps(
-        self, state: Any, key: Array, features: Array, mask: Array
-    ) -> tuple[str, Any]:
-        # Its probabilities jump when another arm becomes the best.
-        return Policy._choice_jumps(self, state, key, features, mask)
-
-
-def _root_of_time(pulls: Pulls, like: Array) -> Array:
-    return jnp.sqrt((1 + jnp.sum(pulls.learnt)).astype(like.dtype))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core import checks
-from jaxbandit._core.edits import added_setting
+from jaxbandit._core.overrides import added_setting
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy
@@ -63,13 +63,13 @@ class UCB(MultiArmedPolicy, IndexPolicy):
 
     def __check_init__(self) -> None:
         checks.non_negative("exploration", self.exploration)
-        checks.forgetting(added_setting(self, "discount"), added_setting(self, "window"))
+        checks.forgetting(added_setting(self, UCB, "discount"), added_setting(self, UCB, "window"))
 
     def start(self, spec: Spec) -> ArmState:
         state = super().start(spec)
-        if (window := added_setting(self, "window")) is not None:
+        if (window := added_setting(self, UCB, "window")) is not None:
             return state._replace(recent=Windowed.start(spec, window))
-        if added_setting(self, "discount") is not None:
+        if added_setting(self, UCB, "discount") is not None:
             return state._replace(recent=Discounted.start(spec))
         return state
 

@@ -7,6 +7,7 @@ from jax import Array
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice, choose_uniformly
+from jaxbandit._policies.declaration import Declaration
 from jaxbandit.actions import Ellipsoid
 
 
@@ -39,7 +40,8 @@ class Uniform(Policy):
     def learn(self, state: None, features: Array, choice: Choice, reward: Array) -> None:
         return None
 
-    def _choice_jumps(
-        self, state: None, key: Array, features: Array, mask: Array
-    ) -> tuple[str, Any]:
-        return "", ()
+    def undifferentiable(self, state: None, key: Array, features: Array, mask: Array) -> Any:
+        return ()
+
+    def declare(self) -> Declaration:
+        return Declaration(keeps_to_set=True)

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from jaxbandit._policies.auto.policy import AutoState
-from jaxbandit._policies.linear import LinearState
+from jaxbandit._policies.estimating import FitState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._storage.state_schema import children, joined, leaf_names
+from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._lazy import Refitted
 from jaxbandit.estimators._ridge import Steps
@@ -74,7 +75,7 @@ def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
         if (count := found.get("fit/samples/mass/value")) is not None:
             found["fit/samples/mass/value"] = count.astype(found["theta"].dtype)
         if f"fit/{_NO_SIGNS}" in found:
-            # Worn out, so that the next sample has the signs followed afresh from the history.
+            # An infinite rounding error makes the next sample refit from the whole history.
             theta = found["fit/signs/regression/theta/value"] = found["fit/minimiser"]
             found["fit/signs/regression/wear"] = np.full(theta.shape[:-1], np.inf, theta.dtype)
         named.update((joined(prefix, n), a) for n, a in found.items() if _UNUSED not in n)
@@ -86,7 +87,7 @@ def name_arrays(arrays: list[np.ndarray], like: Any) -> dict[str, np.ndarray]:
 
 
 def _layout(node: Any, left: deque[np.ndarray]) -> list[str] | None:
-    if not isinstance(node, LinearState):
+    if not (isinstance(node, FitState) and isinstance(node.estimate, Estimate)):
         return {ArmState: _ARMS, AutoState: _AUTO}.get(type(node))
     fit = node.fit
     if isinstance(fit, Steps) and fit.hessian is None:

@@ -18,11 +18,10 @@ from jaxbandit._policies.auto.policy import AutoState
 from jaxbandit._policies.auto.residuals import Residuals
 from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.dirichlet_thompson import Histograms
+from jaxbandit._policies.estimating import FitState
 from jaxbandit._policies.forgetful_means import Discounted, Windowed
-from jaxbandit._policies.linear import LinearState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._policies.pulls import Pulls
-from jaxbandit._policies.square_cb import ModelState
 from jaxbandit._policies.tallied import TallyState
 from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._fast.action_summary import ActionSummary
@@ -55,11 +54,9 @@ _SCHEMA: dict[type, str] = {
     Sliding: "features=x.array rewards=y weights=weight arms=arm oldest tiles",
     FirstFit: "theta sparsity width",
     Estimate: "theta metric fit rejected",
-    LinearState: "theta metric fit rejected pulls horizon",
     AutoState: "units estimate noise learnt pending alike tried",
     Units: "first=origin step low high",
     Residuals: "slopes sizes level curvature variance repeats width ridge",
-    ModelState: "training pulls",
     Training: "model=weights optimizer samples count=size rejected diverged",
     Sample: "features=x rewards=y weights=weight arms=arm",
     Steps: "theta hessian",
@@ -79,6 +76,10 @@ _SCHEMA: dict[type, str] = {
 
 def children(node: Any) -> dict[str, Any] | None:
     """The parts of a node by their stored names, or None for a leaf."""
+    if isinstance(node, FitState):  # A linear estimate's parts are stored beside the counts.
+        linear = isinstance(node.estimate, Estimate)
+        fit = (children(node.estimate) or {}) if linear else {"training": node.estimate}
+        return fit | {"pulls": node.pulls, "horizon": node.horizon}
     if type(node) in _SCHEMA:
         pairs = (entry.partition("=") for entry in _SCHEMA[type(node)].split())
         return {name: attrgetter(attribute or name)(node) for name, _, attribute in pairs}

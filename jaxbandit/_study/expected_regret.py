@@ -10,10 +10,18 @@ from jaxbandit._core import checks
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine.behaviour import with_code_digest
 from jaxbandit._engine.game import Game
-from jaxbandit._engine.rollout import rollout
+from jaxbandit._engine.jax_settings import default_devices
+from jaxbandit._engine.rollout import play_out
+from jaxbandit._engine.strategy import in_lockstep
 from jaxbandit._policies.base import Policy
-from jaxbandit._study.guards import GuardedPolicy, ScoredEnv
+from jaxbandit._study.guards import GuardedPolicy, ScoredEnv, first_order_only
+from jaxbandit._study.void_choices import ScoredGame
 from jaxbandit.envs import Env
+
+_RECORD: Any = (
+    "log_prob",
+    {"log_likelihood": lambda _, env: env.reward, "voids": lambda _, env: env.voids},
+)
 
 
 def expected_regret(
@@ -29,7 +37,7 @@ def expected_regret(
     The first term is pathwise: it holds the choices fixed. The second is a score function, which
     allows for their changing. Here pₜ is the probability of round t's choice, or of its reward
     under a discrete law. Gₜ is the regret from there on, and the baseline bₜ is the mean of Gₜ
-    over the other runs. Higher derivatives are not right.
+    over the other runs. Higher derivatives would be wrong, so they are refused.
 
     The policy's probabilities must move smoothly with the parameter, so wrap an index policy in
     `Softmax`. The value itself can be computed for any policy. `tune` minimises it for you.
@@ -43,8 +51,8 @@ def expected_regret(
         feedback_every: This many choices are made before any of their rewards is learnt.
 
     Returns:
-        The mean final regret of the runs, as a scalar array. It is NaN if any run had a fault,
-        and `simulate` will then say which.
+        The mean final regret of the runs, as a scalar array. It is NaN if any round had a
+        fault, and `simulate` will then say which.
 
     Raises:
         ValueError: If it is differentiated in a way that would be silently wrong, such as
@@ -64,34 +72,26 @@ def expected_regret(
     """
     Game.of(policy, env, horizon, feedback_every, record=())  # It checks them.
     checks.integer("runs", runs, minimum=1)
-    guarded = Game.of(GuardedPolicy(policy), ScoredEnv(env), horizon, feedback_every, _RECORD)
-    return _expected_regret(with_code_digest(cast_floats(guarded)), key, int(runs))
+    game = ScoredGame.of(GuardedPolicy(policy), ScoredEnv(env), horizon, feedback_every, _RECORD)
+    lockstep = in_lockstep(default_devices()[0])
+    value = _expected_regret(with_code_digest(cast_floats(game)), key, int(runs), lockstep)
+    return first_order_only(value)
 
 
-@jax.jit(static_argnames="runs")
-def _expected_regret(game: Game, key: Array, runs: int) -> Array:
-    def play(run: Array) -> Any:
-        run_key = jax.random.fold_in(key, run)
-        return rollout(game.policy, game.env, run_key, game.horizon, game.feedback_every, _RECORD)
-
-    played = jax.vmap(play)(jnp.arange(runs))
+@jax.jit(static_argnames=("runs", "lockstep"))
+def _expected_regret(game: Game, key: Array, runs: int, lockstep: bool) -> Array:
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(runs))
+    played = jax.vmap(lambda key: play_out(game, key, lockstep))(keys)
     final = played.regret[:, -1]
 
     # A reward sways the rounds after it. A choice also decides the regret of its own round.
     after = lax.stop_gradient(final[:, None] - played.regret)
     from_now = jnp.concatenate([lax.stop_gradient(final[:, None]), after[:, :-1]], axis=1)
-    score = _score(played.records["log_prob"], from_now)
+    score = _score(played.records["log_prob"] + played.records["voids"], from_now)
     score += _score(played.records["log_likelihood"], after)
 
     faulty = jnp.any(jnp.stack(list(played.faults.values())))
     return jnp.mean(final + score) * jnp.where(faulty, jnp.nan, 1)
-
-
-def _log_likelihood(policy_state: Any, env_state: tuple[Any, Array]) -> Array:
-    return env_state[1]
-
-
-_RECORD: Any = "log_prob", {"log_likelihood": _log_likelihood}
 
 
 def _score(log_probs: Array, regret_to_go: Array) -> Array:

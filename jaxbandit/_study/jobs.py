@@ -21,8 +21,8 @@ from jaxbandit._engine.behaviour import with_code_digest
 from jaxbandit._engine.chunks import plan_chunks, play_chunks
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.job import Job, Outcome, Seed, structure_of
-from jaxbandit._engine.structure import with_structure
 from jaxbandit._policies.base import Policy
+from jaxbandit._study.blindness import warn_if_blind
 from jaxbandit._study.timeline import Timeline
 from jaxbandit.envs import Env
 
@@ -39,6 +39,7 @@ class JobMaker:
         self.timeline, self._feedback_every = timeline, feedback_every
         self._seed, self._record = Seed.of(seed), records.as_entries(record)
         self._shared: dict[Any, Any] = {}
+        self._checked: set[Any] = set()
         self._traced: dict[Any, Game] = {}
 
     def jobs(
@@ -52,10 +53,15 @@ class JobMaker:
             raise TypeError(
                 f"policies must be a policy, such as LinUCB(), or a dict of them, got {policies!r}"
             )
-        return {
+        jobs = {
             name: self._job(policy, env, horizon, records.for_policy(self._record, name, policies))
             for name, policy in policies.items()
         }
+        games = {name: job.game for name, job in jobs.items()}
+        if (structure := structure_of(list(games.values()))) not in self._checked:
+            self._checked.add(structure)
+            warn_if_blind(games)
+        return jobs
 
     def check_code_is_unchanged(self) -> None:
         """Jobs are compiled after all are made, so making one must not alter the others."""
@@ -71,7 +77,7 @@ class JobMaker:
 
     def _job(self, policy: Policy, env: Env, horizon: int, record: records.Record) -> Job:
         game = Game.of(policy, env, horizon, self._feedback_every, record, strict=False)
-        game = with_structure(cast_floats(game, np.asarray))
+        game = cast_floats(game, np.asarray).with_shortcut()
         game = jax.tree.map(self._share, game, is_leaf=lambda node: isinstance(node, Partial))
         if (structure := structure_of(game)) in self._traced:
             game = dataclasses.replace(game, code_digest=self._traced[structure].code_digest)

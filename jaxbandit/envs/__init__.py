@@ -15,7 +15,7 @@ from jaxbandit.envs._adversarial import (
     StochasticallyConstrained,
     against_ucb,
 )
-from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._base import Env, Round, Status
 from jaxbandit.envs._discrete import Discrete, random_discrete
 from jaxbandit.envs._drifting import Drifting
 from jaxbandit.envs._linear import Linear, optimism_trap, random_linear
@@ -27,6 +27,7 @@ from jaxbandit.envs._replay import Replay
 from jaxbandit.envs._scripted import Scripted
 from jaxbandit.envs._supervised import Supervised, king_county, mushroom
 from jaxbandit.envs._table import Table, synthetic_crop
+from jaxbandit.envs._wrapper import EnvWrapper
 
 __all__ = [
     "Adversarial",
@@ -39,12 +40,14 @@ __all__ = [
     "DiscreteNoise",
     "Drifting",
     "Env",
+    "EnvWrapper",
     "Gaussian",
     "GaussianNoise",
     "Linear",
     "Replay",
     "Round",
     "Scripted",
+    "Status",
     "StochasticallyConstrained",
     "Supervised",
     "Table",

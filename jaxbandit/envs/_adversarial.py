@@ -11,7 +11,7 @@ from jax import Array
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit.envs import _draws
-from jaxbandit.envs._base import Round
+from jaxbandit.envs._base import Round, until
 from jaxbandit.envs._multi_armed import MultiArmedEnv, check_probabilities, coin, one_hot_round
 from jaxbandit.envs._scripted import BEST_FIXED_ARM, best_fixed_gains
 
@@ -53,7 +53,8 @@ class Adversarial(MultiArmedEnv):
         return best_fixed_gains(self.rewards, jnp.ones(self.rewards.shape, bool))
 
     def observe(self, state: Array, key: Array, t: Array) -> Round:
-        return one_hot_round(take(self.rewards, t))._replace(best=take(state, t))
+        values = until(self.max_horizon, t, take(self.rewards, t))
+        return one_hot_round(values)._replace(best=take(state, t))
 
     def undifferentiable(self, state: Any, round: Round) -> Any:
         return ()

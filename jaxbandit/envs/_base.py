@@ -4,12 +4,12 @@ import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import as_setting, captured
 
 
@@ -75,7 +75,46 @@ class Round(NamedTuple):
         return cls(actions, jnp.ones(1, bool), as_setting(value), best, context)
 
 
-class Env(eqx.Module):
+class Status(NamedTuple):
+    """What an environment reports of its last `respond`. Keep it anywhere in the state.
+
+    It travels in the state, which every wrapper must carry, so none can lose it. Give `start` one
+    with the same entries.
+
+    Args:
+        void: Whether the choice does not count. The policy then learns nothing and gains no regret,
+            and the round is played again with new keys. Every round must count in the end.
+        faults: A dict of flags, by name, that are true if the round cannot be trusted. `simulate`
+            counts them, and warns.
+
+    Examples:
+        Here every third attempt is dropped, so ten rounds take fourteen.
+
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> import jaxbandit as jb
+        >>> class Lossy(jb.Env):
+        ...     def start(self, key):
+        ...         return jnp.int32(0), jb.envs.Status(void=False)
+        ...
+        ...     def observe(self, state, key, t):
+        ...         return jb.Round.of(jnp.eye(2), values=jnp.array([0.0, 1.0]))
+        ...
+        ...     def respond(self, state, key, round, arm):
+        ...         tries = state[0] + 1
+        ...         return (tries, jb.envs.Status(void=tries % 3 == 0)), round.values[arm]
+        >>> int(jb.rollout(jb.Uniform(), Lossy(), jax.random.key(0), horizon=10).env_state[0])
+        14
+    """
+
+    void: Any = None
+    faults: dict[str, Any] | None = None
+
+    def _faults(self) -> dict[str, Any]:
+        return self.faults or {}
+
+
+class Env(Declares):
     """The base class of environments. Subclass it to write a bandit problem of your own.
 
     Declare the problem's parameters as fields, and write three methods: `start` begins a run,
@@ -84,7 +123,7 @@ class Env(eqx.Module):
 
     Write the methods for a single run, as pure JAX functions. They are compiled and batched for
     you. Whatever changes during a run goes in the state, a pytree whose shapes and dtypes stay the
-    same.
+    same. To change a part of another environment, see `EnvWrapper`.
 
     Examples:
         A safe arm pays 1. A gamble pays `prize` or nothing, with equal odds.
@@ -107,6 +146,12 @@ class Env(eqx.Module):
         >>> sorted(set(run.reward.tolist()))
         [0.0, 1.0, 3.0]
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for promise in ("fixed_actions", "one_hot_actions"):
+            if promise not in vars(cls) and "observe" in overridden(cls, since=promise):
+                setattr(cls, promise, getattr(Env, promise))
 
     @abc.abstractmethod
     def start(self, key: PRNGKeyArray) -> Any:
@@ -179,17 +224,6 @@ class Env(eqx.Module):
             lambda: (self.observe(state, key, zero), self.respond(state, key, round, zero))
         )
 
-    def _counts(self, state: Any, key: Array, round: Round, arm: Array) -> Array | None:
-        """Whether a choice stands, or must be forgotten and made on a new offer. None: always."""
-        return None
-
-    def _faults(self, state: Any) -> dict[str, Array]:
-        return {}
-
-    def _is_one_hot(self) -> bool:
-        """Whether all actions are as `are_one_hot` asks. It is asked on the host."""
-        return False
-
     @property
     def comparator_name(self) -> str:
         """What regret is measured against, in words. Results carry it."""
@@ -197,7 +231,19 @@ class Env(eqx.Module):
 
     @property
     def fixed_actions(self) -> bool:
-        """A promise that every round of a run shows the same features."""
+        """A promise that every round of a run shows the same features.
+
+        A subclass that overrides `observe` does not inherit it.
+        """
+        return False
+
+    @property
+    def one_hot_actions(self) -> bool:
+        """A promise that no action has two features that are not 0, nor a feature two such values.
+
+        It opens a shortcut in `simulate` and `sweep`, which read it outside compiled code. A
+        subclass that overrides `observe` does not inherit it.
+        """
         return False
 
     @property
@@ -211,3 +257,8 @@ def are_one_hot(actions: np.ndarray) -> bool:
     used = actions != 0
     firsts = actions[used.argmax(axis=0), np.arange(actions.shape[1])]
     return bool(used.sum(axis=1).max() <= 1 and np.all(actions == firsts, where=used))
+
+
+def until(rounds: int, t: Array, values: Array) -> Array:
+    """Past its last round a table has no values, which is a fault that no wrapper can hide."""
+    return jnp.where(t < rounds, values, -jnp.inf)

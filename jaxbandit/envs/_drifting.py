@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.edits import is_our_class
 from jaxbandit._core.pytrees import as_setting, take
+from jaxbandit._core.wrapping import unwrapped
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._linear import LinearEnv
 from jaxbandit.envs._multi_armed import Bernoulli, StochasticArms, check_probabilities
@@ -42,7 +42,7 @@ def _as_path(path: Any) -> Any:
 
 
 class Drift(NamedTuple):
-    theta: Array  # Of the last round that was played.
+    theta: Array  # The θ* of the last round that was played.
     first: Any  # The state that the inner environment started with.
 
 
@@ -73,7 +73,7 @@ class Drifting(Env):
     path: Any = eqx.field(converter=_as_path)
 
     def __check_init__(self) -> None:
-        if not isinstance(self.env, LinearEnv | StochasticArms):
+        if not isinstance(unwrapped(self.env), LinearEnv | StochasticArms):
             raise TypeError(
                 "env must be a Linear, Clicks, Counts, Bernoulli or Gaussian, "
                 f"got {type(self.env).__name__}"
@@ -84,7 +84,7 @@ class Drifting(Env):
         wanted = jax.eval_shape(lambda: self.env.start(jax.random.key(0)).theta).shape
         if (shape := self.path.thetas.shape[1:]) != wanted:
             raise ValueError(f"the thetas in path must have shape {wanted}, got {shape}")
-        if isinstance(self.env, Bernoulli):
+        if isinstance(unwrapped(self.env), Bernoulli):
             check_probabilities("the means in path", self.path.thetas)
 
     @property
@@ -116,5 +116,6 @@ class Drifting(Env):
         theta, context = round.context
         return state.first._replace(theta=theta), round._replace(context=context)
 
-    def _is_one_hot(self) -> bool:
-        return is_our_class(self.env) and self.env._is_one_hot()
+    @property
+    def one_hot_actions(self) -> bool:
+        return self.env.one_hot_actions

@@ -65,7 +65,8 @@ class LinearEnv(Env):
     def _is_infinite(self) -> bool:
         return isinstance(self.actions, Ellipsoid)
 
-    def _is_one_hot(self) -> bool:
+    @property
+    def one_hot_actions(self) -> bool:
         return self.fixed_actions and are_one_hot(np.asarray(self.actions))
 
     def _actions_shape(self) -> tuple[int, ...]:

@@ -27,7 +27,8 @@ class MultiArmedEnv(Env):
     def fixed_actions(self) -> bool:
         return True
 
-    def _is_one_hot(self) -> bool:
+    @property
+    def one_hot_actions(self) -> bool:
         return True
 
 

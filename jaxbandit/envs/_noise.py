@@ -13,7 +13,7 @@ from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit._numerics.risk import risk, risk_of_sorted
 from jaxbandit.envs import _draws
-from jaxbandit.losses import Loss, check_measure
+from jaxbandit.losses import Loss, check_measure, has_link
 from jaxbandit.risks import Quantile, Risk
 
 
@@ -226,7 +226,7 @@ def _check_arms(name: str, value: Any, arms: int) -> None:
 def _check_follows_shifts(loss: Loss | Risk) -> None:
     if loss._traits().residual_only:
         return
-    if loss._traits().link is not None:
+    if has_link(loss):
         raise ValueError("clicks and counts have no added noise: use envs.Clicks or envs.Counts")
     samples = np.array([0.2, 0.5, 1.5])
     gain = risk(loss, samples + 1) - risk(loss, samples)

@@ -16,12 +16,13 @@ from jaxbandit._frames.columns import check_columns, names_in, numbers, refuse_m
 from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
 from jaxbandit._frames.propensities import propensities, warn_if_too_frequent
 from jaxbandit.envs import _draws
-from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._base import Env, Round, Status
 
 
 class Cursor(NamedTuple):
     read: Array  # How many rows have been passed, kept or not.
     order: Array | None  # When shuffling, the entries from `read` on are the rows that are left.
+    status: Status
 
 
 class Replay(Env):
@@ -70,7 +71,7 @@ class Replay(Env):
     features: Any  # None without a context.
     logged: Any
     rewards: Any
-    chances: Any  # That a row is kept, if its arm is picked.
+    chances: Any  # The probability that each row is kept, if its arm is picked.
     best: Any
     arms: tuple[Hashable, ...] = eqx.field(static=True)
     order: str = eqx.field(static=True)
@@ -122,7 +123,8 @@ class Replay(Env):
 
     def start(self, key: Array) -> Cursor:
         order = jnp.arange(len(self.rewards), dtype=jnp.int32)
-        return Cursor(jnp.int32(0), order if self.order == "shuffle" else None)
+        status = Status(jnp.array(False), {faults.LOG_ENDED: jnp.array(False)})
+        return Cursor(jnp.int32(0), order if self.order == "shuffle" else None, status)
 
     def observe(self, state: Cursor, key: Array, t: Array) -> Round:
         place = state.read % len(self.rewards)
@@ -141,15 +143,12 @@ class Replay(Env):
         order = state.order
         if order is not None:
             order = put(put(order, place, take(order, first)), first, row)
-        return Cursor(state.read + 1, order), round.values[0]
-
-    def _counts(self, state: Cursor, key: Array, round: Round, arm: Array) -> Array:
-        logged, chance = take((self.logged, self.chances), round.context[0])
+        logged, chance = take((self.logged, self.chances), row)
         kept = (logged == arm) & (_draws.uniform(jax.random.fold_in(key, 0)) < chance)
-        return kept | (state.read >= len(self.rewards))  # No round may go on for ever.
+        ended = state.read >= len(self.rewards)  # Every row then counts, so that the round ends.
+        status = Status(void=~(kept | ended), faults={faults.LOG_ENDED: ended})
+        return Cursor(state.read + 1, order, status), round.values[0]
 
-    def _faults(self, state: Cursor) -> dict[str, Array]:
-        return {faults.LOG_ENDED: state.read > len(self.rewards)}
-
-    def _is_one_hot(self) -> bool:
+    @property
+    def one_hot_actions(self) -> bool:
         return self.features is None

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import as_setting, take
-from jaxbandit.envs._base import Env, Round, are_one_hot
+from jaxbandit.envs._base import Env, Round, are_one_hot, until
 
 BEST_FIXED_ARM = "the best fixed arm in hindsight"
 
@@ -93,14 +93,16 @@ class Scripted(Env):
     def max_horizon(self) -> int:
         return len(self.features)
 
-    def _is_one_hot(self) -> bool:
+    @property
+    def one_hot_actions(self) -> bool:
         return are_one_hot(np.asarray(self.features)[np.asarray(self.mask)])
 
     def start(self, key: Array) -> Array | None:
         return best_fixed_gains(self.values, self.mask) if self.comparator == "fixed" else None
 
     def observe(self, state: Array | None, key: Array, t: Array) -> Round:
-        round = Round.of(*take((self.features, self.values, self.mask, self.rewards), t))
+        features, values, *rest = take((self.features, self.values, self.mask, self.rewards), t)
+        round = Round.of(features, until(self.max_horizon, t, values), *rest)
         return round if state is None else round._replace(best=take(state, t))
 
     def undifferentiable(self, state: Any, round: Round) -> Any:

@@ -17,7 +17,7 @@ from jaxbandit._frames.columns import numbers, refuse_missing
 from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
-from jaxbandit.envs._base import Env, Round
+from jaxbandit.envs._base import Env, Round, until
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
 
@@ -149,7 +149,10 @@ class Supervised(Env):
         features = jnp.broadcast_to(x, (len(self.arms), len(x)))
         if self.arm_features is not None:
             features = jnp.concatenate([features, self.arm_features], axis=1)
-        return Round.of(features, rewards if values is None else values, None, (rewards, place, t))
+        values = rewards if values is None else values
+        if self.order != "draw":
+            values = until(len(self.features), t, values)
+        return Round.of(features, values, None, (rewards, place, t))
 
     def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
         rewards, place, t = round.context

@@ -114,7 +114,8 @@ class Table(Env):
     def fixed_actions(self) -> bool:
         return self.hide_context or len(self.contexts) == 1
 
-    def _is_one_hot(self) -> bool:
+    @property
+    def one_hot_actions(self) -> bool:
         return True
 
     def start(self, key: Array) -> None:

@@ -1,6 +1,5 @@
 """What the estimators have in common: their settings, their state and their public methods."""
 
-import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbandit._core import checks, faults
 from jaxbandit._core.edits import fresh_jit
+from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import Real, repeat, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric
@@ -44,10 +44,10 @@ class Estimate(NamedTuple):
     rejected: Bool[Array, ""]
 
     def _faults(self) -> dict[str, Array]:
-        return {faults.REJECTED: self.rejected, **self.fit.faults()}
+        return {faults.REJECTED: self.rejected, **faults.flags_in(self.fit)}
 
 
-class Estimator(eqx.Module):
+class Estimator(Declares):
     """The base class of the linear estimators: `Exact`, `Lazy`, `Ridge` and `OGD`.
 
     An estimator is the learning half of a policy: build on one, and you need only write the rule
@@ -60,7 +60,9 @@ class Estimator(eqx.Module):
     uncertain a prediction is. The object holds only settings. Its methods are pure: they take a
     state, which is an `Estimate`, and `update` returns a new one.
 
-    This class is abstract, so make one of the four above.
+    Make one of the four above, and give it to `Optimism`, `Sampling` or `InverseGap`. For a linear
+    estimator of your own, subclass this and write `update`. The `update` that you inherit checks
+    the sample and adds it to H, and leaves θ̂ to you.
 
     Args:
         loss: The loss ℒ, such as `losses.Expectile(0.1)`. It decides which risk is estimated.
@@ -101,6 +103,8 @@ class Estimator(eqx.Module):
     metric_reg: Real | None = setting(default=None)
 
     def __check_init__(self) -> None:
+        if type(self)._fit is Estimator._fit and "update" not in overridden(type(self), Estimator):
+            raise TypeError(f"{type(self).__name__} needs an `update`. Or take Exact or Ridge")
         check_loss(self.loss)
         self._check_ridge("reg", self.reg)
         checks.one_of("metric", self.metric, ("local", "global"))
@@ -171,13 +175,13 @@ class Estimator(eqx.Module):
         """Named flags that are true when the state cannot be trusted."""
         return state._faults()
 
-    @abc.abstractmethod
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Any]:
-        """The first θ, and the first `fit`, which has a method `faults`."""
+        """The first θ, and the first `fit`. Unless a subclass fits it, θ stays at the prior."""
+        return prior, None
 
-    @abc.abstractmethod
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Any]:
         """The next θ, and the next `fit`."""
+        return state.theta, state.fit
 
     def _local_metric(self, state: Estimate, sample: Sample, theta: Array, fit: Any) -> AnyMetric:
         """H at the next θ. By default the earlier samples keep the curvature that they had."""
@@ -192,9 +196,9 @@ class Estimator(eqx.Module):
     def _check_ridge(self, name: str, ridge: Real) -> None:
         checks.positive(name, ridge)
 
-    def _jumps(self) -> bool:
+    def _jumps(self, smooth_curvature: bool) -> bool:
         """Whether the state may jump when a sample moves a little."""
-        return self.metric == "local" and not self.loss.smooth_curvature
+        return self.metric == "local" and not smooth_curvature
 
     def _held_back(self, state: Estimate, reach: Array) -> Bool[Array, ""]:
         """Whether the rewards lie over `reach` from the predictions, and θ has not followed."""
@@ -216,7 +220,7 @@ class Estimator(eqx.Module):
         return checks.returned("projection", self.projection(theta), like=theta)
 
 
-@fresh_jit  # An update is most of a policy's trace, so keep it.
+@fresh_jit  # An update is most of a policy's trace, and this way it is traced only once.
 def _update(estimator: Estimator, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Any]:
     return estimator._update(state, sample)
 

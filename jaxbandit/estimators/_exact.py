@@ -1,6 +1,5 @@
 """The empirical risk minimiser, by the cheapest path that the loss allows."""
 
-import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -78,10 +77,16 @@ class Exact(Estimator):
         return self._path()._update(state, sample)
 
     def _path(self) -> Estimator:
-        traits = self.loss._traits()
-        kind: Any = FollowingSigns if traits.quadratic_by_sign else Solving
-        if traits.quadratic or self.discount is not None:
-            kind = Ridge if traits.quadratic else Lazy
-        fields = {each.name for each in dataclasses.fields(kind)} & set(Exact.__dataclass_fields__)
-        every_round = {"growth": 1} if kind is Lazy else {}
-        return kind(**{name: getattr(self, name) for name in fields}, **every_round)
+        traits, model = self.loss._traits(), (self.loss, self.reg, self.per_arm)
+        shared: dict[str, Any] = {
+            "prior": self.prior,
+            "projection": self.projection,
+            "metric": self.metric,
+            "metric_reg": self.metric_reg,
+        }
+        if traits.quadratic:
+            return Ridge(*model, discount=self.discount, **shared)
+        if self.discount is not None:  # Every weight changes, so every sample needs a refit.
+            return Lazy(*model, growth=1, solver=self.solver, discount=self.discount, **shared)
+        kind = FollowingSigns if traits.quadratic_by_sign else Solving
+        return kind(*model, solver=self.solver, **shared)

@@ -102,7 +102,7 @@ class Forgetting(NamedTuple):
     recent: Any  # `Fading` or `Sliding`.
     swamped: Bool[Array, ""]
 
-    def faults(self) -> dict[str, Array]:
+    def _faults(self) -> dict[str, Array]:
         return {faults.UNCONVERGED: self.swamped}
 
 

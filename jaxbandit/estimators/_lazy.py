@@ -32,7 +32,7 @@ class Refitted(NamedTuple):
     verdict: Verdict
     first: Any = None  # Of a fit in two steps.
 
-    def faults(self) -> dict[str, Array]:
+    def _faults(self) -> dict[str, Array]:
         return self.verdict.faults() | self.history.faults()
 
 
@@ -161,6 +161,6 @@ class Lazy(Estimator):
             return checks.positive(name, ridge)
         checks.entries(name, ridge, "positive and finite", lambda r: np.isfinite(r) & (r > 0))
 
-    def _jumps(self) -> bool:
+    def _jumps(self, smooth_curvature: bool) -> bool:
         # The discount moves the schedule.
-        return self.discount is not None or not self.loss.smooth_curvature
+        return self.discount is not None or not smooth_curvature

@@ -31,9 +31,6 @@ class Descent(NamedTuple):
     slopes: Float[Array, ""]
     curvatures: Float[Array, ""]
 
-    def faults(self) -> dict[str, Array]:
-        return {}
-
 
 class OGD(Estimator):
     """A linear estimator by online gradient descent, for any loss. It keeps no history.

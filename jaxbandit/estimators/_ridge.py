@@ -19,7 +19,7 @@ from jaxbandit.estimators._base import Estimate, Estimator
 from jaxbandit.estimators._forgetful import Fading, Forgetting, Moments, Sliding
 from jaxbandit.estimators._layout import empty_metric
 from jaxbandit.estimators._sample import Sample
-from jaxbandit.losses import Loss, Mean, check_loss
+from jaxbandit.losses import Loss, Mean, check_loss, has_link
 
 
 class Steps(NamedTuple):
@@ -34,7 +34,7 @@ class Steps(NamedTuple):
         """Add the sample's curvature to the Hessian, and step on its gradient, in O(d²)."""
         theta, hessian = take(self, sample.block)
         assert hessian is not None
-        if loss._traits().link is not None:
+        if has_link(loss):
             return sample.stored(self, self._damped(loss, sample))
         hessian, direction = hessian.plus(sample.x, sample.curvature(loss, self.theta.value))
         theta = theta.plus(-sample.slope(loss, self.theta.value) * direction)
@@ -54,9 +54,6 @@ class Steps(NamedTuple):
         theta = theta.plus(pull * jnp.log1p(size) / size * direction)
         curvature = sample._replace(block=None).curvature(loss, theta.value)
         return Steps(theta, hessian.plus(sample.x, curvature)[0])
-
-    def faults(self) -> dict[str, Array]:
-        return {}
 
 
 class Ridge(Estimator):

@@ -18,7 +18,7 @@ from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.linalg import dot
 from jaxbandit._numerics.objective import Expansion, expand
-from jaxbandit.losses import Loss, check_rewards
+from jaxbandit.losses import Loss, checked_reward
 
 T = TypeVar("T")
 
@@ -48,10 +48,7 @@ class Sample(NamedTuple):
         if arms is not None and arm is None:
             raise ValueError("with per_arm=True, update needs the arm")
         x, x_ok = feedback.finite("the features of a sample", x, like.shape[-1:], like.dtype)
-        given, (y, y_ok) = y, feedback.finite("the reward", y, (), like.dtype)
-        if (link := loss._traits().link) is not None:
-            check_rewards("the reward", given, loss)
-            y_ok &= link.allows(y)
+        y, y_ok = checked_reward(loss, y, like.dtype)
         checks.non_negative("weight", weight)
         weight, weight_ok = feedback.finite("weight", weight, (), like.dtype)
         ok = x_ok & y_ok & weight_ok & (weight >= 0)
@@ -82,7 +79,7 @@ class Sample(NamedTuple):
     def stored(self, blocks: T, new: T) -> T:
         """`blocks`, with `new` as this sample's block."""
         if self.block is not None:
-            new = computed_once(new, self.block)  # Or the write would copy every block.
+            new = computed_once(new, self.block)  # Otherwise XLA copies every block.
         return put(blocks, self.block, new)
 
     def _weighted(self, term: Array) -> Array:

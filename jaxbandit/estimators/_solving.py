@@ -31,7 +31,7 @@ class Solved(NamedTuple):
     data: History | ActionSummary
     signs: Signs | None = None
 
-    def faults(self) -> dict[str, Array]:
+    def _faults(self) -> dict[str, Array]:
         return self.verdict.faults() | self.data.faults()
 
 

@@ -40,16 +40,31 @@ class FirstFit(NamedTuple):
     width: Float[Array, ""]  # Of the rounded kink of its loss.
 
 
-class TwoStep(Lazy):
+class OneStep(Lazy):
+    """A `Lazy` fit that shows what it has fitted, so that its residuals can be measured."""
+
+    def history(self, fit: Refitted) -> History:
+        """All samples, with the weights and the targets that a refit gives them."""
+        return self._seen(fit)
+
+    def target(self, fit: Refitted, sample: Sample) -> Sample:
+        return self._target(fit, sample)
+
+    def with_unseen_tail(self, fit: Refitted, slopes: Gram) -> Gram:
+        """Σ (∂ℒ)² x xᵀ, with the noise that the targets hide. Here they hide none."""
+        return slopes
+
+
+class TwoStep(OneStep):
     """A `Lazy` fit of the pseudo-rewards. Its history keeps the true ones."""
 
     _: KW_ONLY
     risk: Risk
 
-    def unseen_tail(self, fit: Refitted) -> Gram:
-        """What to add to Σ (∂ℒ)² x xᵀ while an action's tail holds few samples.
+    def with_unseen_tail(self, fit: Refitted, slopes: Gram) -> Gram:
+        """While an action's tail holds few samples, its pseudo-rewards are all equal.
 
-        Its pseudo-rewards are then all equal, so only its rewards show how noisy it is.
+        Only its true rewards then show how noisy it is.
         """
         history, level = super()._seen(fit), _reduction(self.risk).quantile
 
@@ -63,7 +78,7 @@ class TwoStep(Lazy):
             nothing = _Total(history.x.no_gram())
             return (nothing if level is None else history.total(gram, block, nothing)).value
 
-        return map_blocks(of_block, fit.first.theta)
+        return jax.tree.map(jnp.add, slopes, map_blocks(of_block, fit.first.theta))
 
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Refitted]:
         theta, fit = super()._start(spec, prior)

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from jaxbandit._core import checks
 from jaxbandit._numerics.linalg import largest_gain
-from jaxbandit._policies.convex_linucb import ConvexLinUCB
+from jaxbandit._policies.base import Policy, innermost
+from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.explore_then_commit import default_pulls
-from jaxbandit._policies.linucb import LinUCB
 
 Bound: TypeAlias = Callable[[Any], np.ndarray]
 
@@ -168,7 +168,7 @@ def tsallis_inf_bound(*, arms: int) -> Bound:
 
 
 def linear_bound(
-    policy: LinUCB | ConvexLinUCB,
+    policy: Policy,
     *,
     arms: int,
     dim: int,
@@ -193,7 +193,7 @@ def linear_bound(
     Args:
         policy: A `LinUCB` without `fixed_radius`, or a `ConvexLinUCB` with `bonus="global"` and
             neither a projection nor lazy refits. It must not forget. Any other raises a
-            `ValueError`.
+            `ValueError`, and so does a subclass that overrides how it learns or chooses.
         arms: The number of actions in a round.
         dim: The number of features of an action. With `per_arm`, d is this times `arms`.
         action_bound: L, the largest norm of an action.
@@ -214,21 +214,24 @@ def linear_bound(
     References:
         Saux and Maillard, Risk-aware linear bandits with convex loss, AISTATS, 2023.
     """
-    if not getattr(policy, "_has_proven_bound", False):
+    declared = policy.declaration() if isinstance(policy, Policy) else Declaration()
+    if (radius_at := declared.proven_radius) is None:
         raise ValueError(
             "this bound is for LinUCB without fixed_radius, and for ConvexLinUCB with "
-            'bonus="global" and neither a projection nor lazy refits. Neither may forget'
+            'bonus="global" and neither a projection nor lazy refits. Neither may forget, and '
+            "a subclass may not override how they learn or choose, nor the formula of their loss"
         )
-    dim *= arms if policy.per_arm else 1
+    (estimator,), scored = declared.estimators, innermost(policy)
+    dim *= arms if declared.per_arm else 1
     if gap is not None:
         checks.positive("gap", gap)
 
     def bound(t: ArrayLike) -> np.ndarray:
         t = np.asarray(t, float)
-        ridge = float(policy._confidence().ridge)
-        radius = np.asarray(policy._radius_at(largest_gain(t, dim, ridge, action_bound)))
+        ridge = float(estimator._ridge(float))
+        radius = np.asarray(radius_at(largest_gain(t, dim, ridge, action_bound)))
         potential = potential_bound(t, dim, ridge, action_bound)
-        warm_up = 2 * action_bound * policy.theta_bound * np.minimum(t, policy.warmup * arms)
+        warm_up = 2 * action_bound * scored.theta_bound * np.minimum(t, scored.warmup * arms)
         if gap is None:
             return warm_up + 2 * radius * np.sqrt(t * potential)
         return warm_up + 4 * radius**2 * potential / gap

@@ -14,9 +14,10 @@ from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import children, nodes_of
 from jaxbandit._numerics.arrow import AnyMetric
-from jaxbandit._policies.base import Policy, estimates_in
+from jaxbandit._policies.base import Policy, innermost
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
+from jaxbandit.estimators import Estimate, Estimator
 from jaxbandit.losses import Loss
 from jaxbandit.theory._bounds import potential_bound
 
@@ -98,7 +99,7 @@ def diagnose(
     """
     model = _model(policy, sigma, delta)
     probes = {"theta": _theta, "truth": true_theta, "distance": _distance}
-    if hasattr(policy, "radius"):
+    if policy.declaration().radius is not None:
         probes["radius"] = _Radius(policy)
     record = "action", "reward", "features", probes
     played = simulate(policy, env, horizon, runs, seed, record=record).isel(policy=0, drop=True)
@@ -120,7 +121,7 @@ def diagnose(
 
 def _model(policy: Any, sigma: float | None, delta: float | None) -> _Model:
     checks.instance("policy", policy, Policy, "LinUCB() or ConvexLinUCB(loss)")
-    estimators = policy._estimators()
+    estimators = nodes_of(Estimator, policy.declaration().estimators)
     source = estimators[0] if len(estimators) == 1 else policy
     if not (hasattr(source, "loss") and hasattr(source, "reg")):
         raise TypeError(
@@ -130,7 +131,7 @@ def _model(policy: Any, sigma: float | None, delta: float | None) -> _Model:
     if any(getattr(each, name, None) is not None for each in estimators for name in _FORGETTING):
         raise ValueError("this analysis is of a fixed θ*, so leave out discount and window")
     # A wrapper such as Softmax has its policy's.
-    holders = [policy, *nodes_of(Policy, children(policy))]
+    holders = [policy, *nodes_of(Policy, children(policy)), innermost(policy)]
 
     def setting(name: str, given: float | None, default: float) -> float:
         own = next((getattr(each, name) for each in holders if hasattr(each, name)), default)
@@ -144,8 +145,8 @@ def _model(policy: Any, sigma: float | None, delta: float | None) -> _Model:
     return model
 
 
-def _estimate(state: Any) -> Any:
-    found = [state] if hasattr(state, "theta") else estimates_in(state)
+def estimate_in(state: Any) -> Any:
+    found = [state] if hasattr(state, "theta") else nodes_of(Estimate, state)
     if len(found) != 1:
         raise ValueError("the policy's state must have a `theta`, or hold one estimator's state")
     if np.ndim(getattr(found[0], "rejected", False)):
@@ -157,7 +158,7 @@ def true_theta(state: Any, env_state: Any) -> Array:
     """θ*, in the shape of the policy's estimate."""
     if not hasattr(env_state, "theta"):
         raise ValueError("this needs θ*, but the environment's state has no `theta`")
-    estimate = _estimate(state).theta
+    estimate = estimate_in(state).theta
     if env_state.theta.ndim > estimate.ndim:
         raise ValueError("θ* differs between arms, so the policy needs per_arm=True")
     if env_state.theta.shape[-1] != estimate.shape[-1]:
@@ -166,11 +167,11 @@ def true_theta(state: Any, env_state: Any) -> Array:
 
 
 def _theta(state: Any, env_state: Any) -> Array:
-    return _estimate(state).theta
+    return estimate_in(state).theta
 
 
 def _distance(state: Any, env_state: Any) -> Array:
-    estimate = _estimate(state)
+    estimate = estimate_in(state)
     if not isinstance(getattr(estimate, "metric", None), AnyMetric):
         return jnp.array(-1.0)
     error = estimate.theta - true_theta(state, env_state)
@@ -182,7 +183,7 @@ class _Radius(eqx.Module):
     policy: Any
 
     def __call__(self, state: Any, env_state: Any) -> Array:
-        return self.policy.radius(state)
+        return self.policy.declaration().radius(state)
 
 
 def _measure(model: _Model, run: xr.Dataset, checkpoints: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """Drawing the confidence sets of a two-dimensional problem."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -9,22 +8,22 @@ from jax import Array, lax
 
 from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
+from jaxbandit._core.pytrees import as_setting
 from jaxbandit._core.spec import Spec
+from jaxbandit._policies.base import Policy, innermost, with_field
 from jaxbandit._policies.choice import Choice
-from jaxbandit._policies.confidence import curvature_bounds
-from jaxbandit._policies.linear import LinearState
-from jaxbandit._policies.optimism import OptimisticPolicy
+from jaxbandit._policies.convex_linucb import ConvexUCB, curvature_bounds
 from jaxbandit._reports.style import axes_or_new, plain_legend
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
-from jaxbandit.theory._diagnostics import true_theta
+from jaxbandit.theory._diagnostics import estimate_in, true_theta
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def plot_confidence_sets(
-    policy: OptimisticPolicy, env: Env, horizon: int, seed: int = 0, ax: "Axes | None" = None
+    policy: Policy, env: Env, horizon: int, seed: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """Play one run, and draw the confidence ellipses that its data give.
 
@@ -53,7 +52,9 @@ def plot_confidence_sets(
     References:
         Saux and Maillard, Risk-aware linear bandits with convex loss, AISTATS, 2023.
     """
-    checks.instance("policy", policy, OptimisticPolicy, "LinUCB() or ConvexLinUCB(loss)")
+    checks.instance("policy", policy, Policy, "LinUCB() or ConvexLinUCB(loss)")
+    if policy.declaration().radius is None:
+        raise TypeError(f"{type(policy).__name__} has no radius, as LinUCB() and Optimism have")
     record = "features", "reward", {"truth": true_theta}
     run = simulate(policy, env, horizon, 1, seed, record=record).isel(policy=0, run=0)
     truth = run["truth"].values[0]
@@ -65,27 +66,28 @@ def plot_confidence_sets(
     circle, lines = np.stack([np.cos(angles), np.sin(angles)], axis=1), []
     for name, variant in variants.items():
         state = _learn_all(variant, run["features"].values, run["reward"].values)
-        edge = state.theta + variant.radius(state) * circle @ np.asarray(state.metric.root.value)
+        radius, fit = variant.declaration().radius, estimate_in(state)
+        edge = fit.theta + radius(state) * circle @ np.asarray(fit.metric.root.value)
         lines += ax.plot(*np.asarray(edge).T, label=name)
-    lines += ax.plot(*state.theta, "k.", label="estimate") + ax.plot(*truth, "rx", label="θ*")
+    lines += ax.plot(*fit.theta, "k.", label="estimate") + ax.plot(*truth, "rx", label="θ*")
     ax.set(xlabel="θ₁", ylabel="θ₂")
     ax.set_aspect("equal", adjustable="datalim")
     plain_legend(ax, lines)
     return ax
 
 
-def _variants(policy: Any) -> dict[str, OptimisticPolicy]:
-    if not hasattr(policy, "bonus"):
+def _variants(policy: Policy) -> dict[str, Any]:
+    if not isinstance(inner := innermost(policy), ConvexUCB):
         return {"confidence set": policy}
-    names = ["local", "global"][: 2 if curvature_bounds(policy.loss, policy.reward_range) else 1]
-    return {name: dataclasses.replace(policy, bonus=name) for name in names}
+    names = ["local", "global"][: 2 if curvature_bounds(inner.loss, inner.reward_range) else 1]
+    return {name: with_field(policy, "bonus", as_setting(name)) for name in names}
 
 
 @fresh_jit
-def _learn_all(policy: OptimisticPolicy, features: Array, rewards: Array) -> LinearState:
+def _learn_all(policy: Policy, features: Array, rewards: Array) -> Any:
     only_arm = Choice(jnp.int32(0), jnp.zeros(()), jnp.array(True))
 
-    def learn(state: LinearState, sample: tuple[Array, Array]) -> tuple[LinearState, None]:
+    def learn(state: Any, sample: tuple[Array, Array]) -> tuple[Any, None]:
         return policy.learn(state, sample[0][None], only_arm, sample[1]), None
 
     return lax.scan(learn, policy.start(Spec(1, 2, len(rewards))), (features, rewards))[0]

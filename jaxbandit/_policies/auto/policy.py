@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from jaxbandit._core import checks, faults, feedback
-from jaxbandit._core.edits import added_setting, is_our_class
+from jaxbandit._core.overrides import added_setting
 from jaxbandit._core.pytrees import Real, repeat, select, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise, plus_outer, quadratic_forms
@@ -22,15 +22,22 @@ from jaxbandit._policies.auto.rule import explore
 from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice
-from jaxbandit._policies.linear import played
-from jaxbandit.estimators import Estimate, Lazy
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.estimating import played
+from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._sample import Sample, map_blocks
-from jaxbandit.estimators._two_step import TwoStep
-from jaxbandit.losses import Loss, Mean, check_measure, in_units_of_reward
+from jaxbandit.estimators._two_step import OneStep, TwoStep
+from jaxbandit.losses import Loss, Mean, check_measure, has_link, in_units_of_reward, reward_per_xi
 from jaxbandit.risks import Risk
 
+# The samples grow by this factor between exact refits, at which the noise is measured too. Nearer
+# to 1 costs more time, and a far larger one leaves the scales stale for long.
 _REFIT_GROWTH = 1.2
+# The ridge, in samples, of the matrix that counts how often an action was tried. It must be well
+# below 1, so that an untried action stands out from one that was tried once.
 _LEVERAGE_RIDGE = 0.1
+# How many times a sample must outweigh all that is known of its action for `_anchored` to act. An
+# ordinary sample weighs 1 at most, and the first in a direction with almost no ridge 10⁶.
 _OUTWEIGHS = 1e3
 
 
@@ -42,6 +49,12 @@ class AutoState(NamedTuple):
     pending: Int[Array, ""]
     alike: Int[Array, ""]  # Rounds in which all arms showed one row, or −1 once they did not.
     tried: Gram = None  # With a discount, that metric without its ridge, so that it can fade.
+
+    def _faults(self) -> dict[str, Array]:
+        flags = faults.flags_in(self.estimate)
+        # Two samples are fitted exactly, and the solver may take its rounding for an error.
+        flags[faults.UNCONVERGED] &= self.learnt > 2
+        return flags | {faults.SAME_ROWS: self.alike >= faults.ALIKE_ROUNDS}
 
 
 class AutoBandit(Policy):
@@ -99,7 +112,7 @@ class AutoBandit(Policy):
             )
 
     def start(self, spec: Spec) -> AutoState:
-        if self.loss._traits().link is not None:
+        if has_link(self.loss):
             # Its intercept has a ridge, so it must mean the same with and without the shortcut.
             spec = Spec(**vars(spec))
         units, noise, none = Units.start(spec), Residuals.start(spec.dtype), jnp.int32(0)
@@ -128,9 +141,8 @@ class AutoBandit(Policy):
         # The sandwich H⁻¹GH⁻¹ follows each action's own noise, however much that differs.
         variances = quadratic_forms(state.noise.slopes, estimate.fit.steps.hessian.solve_rows(x))
         estimates, leverages = estimator.predict(estimate, x), estimator.widths(estimate, x) ** 2
-        if self.loss._traits().link is not None:  # Explore in units of reward.
-            variances *= self._fitted_loss.curvature(1.0, estimates) ** 2
-            estimates = in_units_of_reward(self.loss, estimates)
+        variances *= reward_per_xi(self.loss, estimates) ** 2
+        estimates = in_units_of_reward(self.loss, estimates)
         return explore(key, estimates, variances, leverages, mask, state.noise, state.pending)
 
     def commit(self, state: AutoState, features: Array, choice: Choice) -> AutoState:
@@ -176,19 +188,13 @@ class AutoBandit(Policy):
         counts = state.learnt + sound, state.pending - (sound & noted)
         return AutoState(units, after, noise, *counts, self._alike(state, features, mask), gram)
 
-    def faults(self, state: AutoState) -> dict[str, Array]:
-        flags = super().faults(state)
-        # Two samples are fitted exactly, and the solver may take its rounding for an error.
-        flags[faults.UNCONVERGED] &= state.learnt > 2
-        return flags | {faults.SAME_ROWS: state.alike >= faults.ALIKE_ROUNDS}
+    def declare(self) -> Declaration:
+        return Declaration(self.loss, per_arm=self.per_arm, scores_rows=True, takes_one_hot=True)
 
-    def _shares_model(self) -> bool:
-        return is_our_class(self) and not self.per_arm
-
-    def _estimator(self, units: Units, noise: Residuals) -> Lazy:
+    def _estimator(self, units: Units, noise: Residuals) -> OneStep:
         """A new ridge or prior takes effect at its next refit."""
         zeros = jnp.zeros_like(units.step)
-        kind = partial(TwoStep, risk=self.loss) if isinstance(self.loss, Risk) else Lazy
+        kind = partial(TwoStep, risk=self.loss) if isinstance(self.loss, Risk) else OneStep
         return kind(
             self._fitted_loss,
             discount=self._discount,
@@ -202,7 +208,7 @@ class AutoBandit(Policy):
 
     @property
     def _discount(self) -> Real | None:
-        return added_setting(self, "discount")
+        return added_setting(self, AutoBandit, "discount")
 
     @property
     def _fitted_loss(self) -> Loss:
@@ -220,7 +226,7 @@ class AutoBandit(Policy):
     ) -> tuple[Sample, Array]:
         """The played action in the user's units, and whether it is valid."""
         features = self._rows(state, features)
-        arm, x, y = played(self.loss, features, choice, reward, features.dtype)
+        arm, x, y = played(self.loss, features, choice, reward)
         arms = len(features) if self.per_arm else None
         return Sample.checked(self.loss, x, y, arm, 1.0, like=x, arms=arms)
 
@@ -246,8 +252,8 @@ def _also_tried(metric: AnyMetric, gram: Gram, sample: Sample) -> tuple[AnyMetri
     return sample.added_to(metric, sample.weight), gram
 
 
-def _factorised(estimator: Lazy, gram: Gram, like: Estimate) -> AnyMetric:
-    ridge = estimator._ridge(like.theta.dtype)
+def _factorised(estimator: OneStep, gram: Gram, like: Estimate) -> AnyMetric:
+    ridge = jnp.asarray(estimator.metric_reg, like.theta.dtype)
     return map_blocks(lambda block, _: factorise(take(gram, block), ridge), like.theta)
 
 
@@ -256,7 +262,7 @@ def _anchored(loss: Loss, estimate: Estimate, sample: Sample, noise: Residuals) 
 
     From far away, Newton's steps on an exponential loss would crawl or overflow.
     """
-    if loss._traits().link is not None:  # Its steps are damped.
+    if has_link(loss):  # Its steps are damped.
         return estimate
     steps = estimate.fit.steps
     theta, hessian = take(steps, sample.block)

@@ -12,15 +12,18 @@ from jaxbandit._core.pytrees import take
 from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise, plus_outer
 from jaxbandit._numerics.columns import Columns, OneHotColumns
 from jaxbandit._numerics.summation import discounted_count
-from jaxbandit.estimators import Estimate, Lazy
+from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._history import History
 from jaxbandit.estimators._sample import Sample, map_blocks
-from jaxbandit.estimators._two_step import TwoStep
-from jaxbandit.losses import Loss
+from jaxbandit.estimators._two_step import OneStep
+from jaxbandit.losses import Loss, has_link, in_units_of_reward
 
-FREE = 1e-6  # The ridge of the intercept.
+FREE = 1e-6  # The intercept's ridge: next to none, but enough to keep the Hessian invertible.
+# A residual is divided by √(1 − leverage), which has no bound for a sample that is fitted exactly.
 _MOST_LEVERAGE = 0.95
-_LINKED, _LINKED_INTERCEPT = 0.03, 0.01  # The least ridges along a link.
+# The least ridges of a column and of the intercept, for a loss with a link. They stand for priors
+# with standard deviations of about 6 and 10 in ξ, which rule out only the infinite fits.
+_LINKED, _LINKED_INTERCEPT = 0.03, 0.01
 
 
 class _Sums(NamedTuple):
@@ -51,7 +54,7 @@ class Residuals(NamedTuple):
     sizes: Any  # With per_arm, how many samples of each arm were measured. Otherwise None.
     level: Float[Array, ""]  # The mean prediction.
     curvature: Float[Array, ""]  # The mean ∂²ℒ.
-    variance: Float[Array, ""]  # Of one reward, as judged by the pleasant surprises.
+    variance: Float[Array, ""]  # Of one reward, measured from the rewards above the fit.
     repeats: Float[Array, ""]  # The share of rewards that equal the one before.
     width: Float[Array, ""]  # How many columns vary at once, at least 1.
     ridge: Float[Array, ""]  # As a number of samples.
@@ -62,7 +65,7 @@ class Residuals(NamedTuple):
         return cls(None, None, zero, one, zero, zero, one, one)
 
     def centred_on(self, loss: Loss, y: Array, first: Array) -> "Residuals":
-        """Only if `y` is the first reward."""
+        """Start the level at `y`, if that is the `first` reward. Otherwise change nothing."""
         level = likelier(loss, y, self.level)
         curvature = _positive_or(loss.curvature(y, level), 1).astype(y.dtype)
         return self._replace(
@@ -71,24 +74,24 @@ class Residuals(NamedTuple):
         )
 
     def ridges(self, loss: Loss, ranges: Float[Array, " d"]) -> Float[Array, " d+1"]:
-        """Of each column and of the intercept, in the loss's own units."""
+        """The ridge of each column and of the intercept, in the loss's own units."""
         ridges = self.curvature * jnp.append(self.ridge * ranges**2, FREE)
-        if loss._traits().link is None:
+        if not has_link(loss):
             return ridges
         # Without a click there is no finite fit. But a link gives ξ a scale of its own.
         return jnp.maximum(ridges, jnp.append(_LINKED * ranges**2, _LINKED_INTERCEPT))
 
     def stepped(
-        self, estimator: Lazy, sample: Sample, before: Estimate, after: Estimate
+        self, estimator: OneStep, sample: Sample, before: Estimate, after: Estimate
     ) -> "Residuals":
         """Between refits, add the slope before the step times that after it, as Welford does."""
-        sample = estimator._target(after.fit, sample)
+        sample = estimator.target(after.fit, sample)
         early, late = (sample.slope(estimator.loss, each.theta) for each in (before, after))
         slopes = plus_outer(take(self.slopes, sample.block), sample.x, jnp.abs(early * late))
         return self._replace(slopes=sample.stored(self.slopes, slopes))
 
-    def remeasured(self, estimator: Lazy, estimate: Estimate, ranges: Array) -> "Residuals":
-        loss, history = estimator.loss, estimator._seen(estimate.fit)
+    def remeasured(self, estimator: OneStep, estimate: Estimate, ranges: Array) -> "Residuals":
+        loss, history = estimator.loss, estimator.history(estimate.fit)
         samples = jnp.maximum(jnp.sum(history.members(None), dtype=ranges.dtype), 1)
         width = _width(history, ranges, samples)
         count = samples if history.discount is None else discounted_count(history.discount, samples)
@@ -122,11 +125,8 @@ class Residuals(NamedTuple):
         evidence = jnp.where(jnp.sum(withheld) > by_chance, 0, evidence)
         # While all rewards are equal, both the noise and the effects are only rounding.
         evidence = jnp.where(repeats == samples - 1, jnp.inf, evidence)
-        slopes = blocks.slopes
-        if isinstance(estimator, TwoStep):
-            slopes = jax.tree.map(jnp.add, slopes, estimator.unseen_tail(estimate.fit))
         return Residuals(
-            slopes=slopes,
+            slopes=estimator.with_unseen_tail(estimate.fit, blocks.slopes),
             sizes=None if self.sizes is None else blocks.size,
             level=self.level + sums.above_level / count,
             curvature=curvature,
@@ -156,8 +156,9 @@ class Residuals(NamedTuple):
         # In units of ξ, and only the part above the usual level, so a ruinous arm has no say.
         above = jnp.where(used, xi - self.level, 0)
         rise = jnp.minimum(above, 0) - unfitted / jnp.maximum(curvature, self.curvature)
-        if (link := loss._traits().link) is not None:  # Or of reward, as the slope then is.
-            rise = jnp.minimum(link.mean(xi) - link.mean(self.level), 0) - unfitted
+        if has_link(loss):  # The slope is then in units of reward, so the rise must be too.
+            mean, usual = (in_units_of_reward(loss, each) for each in (xi, self.level))
+            rise = jnp.minimum(mean - usual, 0) - unfitted
         surprises = weight * jnp.maximum(rise, 0) ** 2
         # Subtracting a wild one from the total would leave only its rounding error.
         largest = jnp.max(surprises)
