@@ -432,6 +432,10 @@ def checked_reward(measure: Loss | Risk | None, reward: Any, dtype: Any) -> tupl
     return value, sound & link.allows(value)
 
 
+def is_mean(measure: Loss | Risk) -> bool:
+    return measure._traits().quadratic
+
+
 def has_link(measure: Loss | Risk) -> bool:
     return measure._traits().link is not None
 

@@ -54,7 +54,8 @@ class Calls(eqx.Module):
     @classmethod
     def of(cls, policy: Policy, seed: int, sizes: Sizes) -> "Calls":
         if sizes.context and _is_linear(policy.declaration()):
-            policy = with_field(policy, "per_arm", True)
+            apart = with_field(policy, "per_arm", True)
+            policy = apart if apart.declaration().per_arm else policy
         key = jax.random.key((seed + 2**63) % 2**64 - 2**63, impl="threefry2x32")
         calls = cls(cast_floats(policy), key, sizes)
         if not may_be_edited(policy):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxbandit._core.edits import may_be_edited
 
-_MODULES = "", ".losses", ".risks", ".projections"
+_MODULES = "", ".losses", ".risks", ".projections", ".estimators"
 
 
 def recipe_of(policy: Any) -> Any:
@@ -39,10 +39,6 @@ def _as_data(value: Any) -> Any:
 
 
 def _classes() -> dict[str, type]:
-    return {
-        f"jaxbandit{module}.{name}": kind
-        for module in _MODULES
-        for name, kind in vars(importlib.import_module(f"jaxbandit{module}")).items()
-        if isinstance(kind, type) and issubclass(kind, eqx.Module)
-        if not name.startswith("_") and (not module or kind.__module__ == f"jaxbandit{module}")
-    }
+    modules = [importlib.import_module(f"jaxbandit{name}") for name in _MODULES]
+    public = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
+    return {name: kind for name, kind in public.items() if isinstance(kind, type(eqx.Module))}

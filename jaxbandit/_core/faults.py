@@ -85,10 +85,10 @@ def flags_in(state: Any) -> dict[str, Array]:
     """The flags of every part of a state that has a method `fault_flags`."""
 
     def has_flags(node: Any) -> bool:
-        return callable(getattr(type(node), "_faults", None))
+        return callable(getattr(type(node), "fault_flags", None))
 
     flags: dict[str, Array] = {}
     for part in filter(has_flags, jax.tree.leaves(state, is_leaf=has_flags)):
-        for kind, flag in part._faults().items():
+        for kind, flag in part.fault_flags().items():
             flags[kind] = jnp.any(jnp.asarray(flag)) | flags.get(kind, False)
     return flags

@@ -8,13 +8,15 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbandit._core import checks, feedback
+from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.overrides import overridden
 from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.arrow import AnyMetric
 from jaxbandit._policies.base import Policy, wanted
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.lock_in import held_back, locked_in
 from jaxbandit._policies.pulls import Pulls
 from jaxbandit._policies.wrapper import check_rule_is_kept
 from jaxbandit.actions import Ellipsoid
@@ -82,6 +84,21 @@ class EstimatingPolicy(Policy):
         own = getattr(self._estimator(), "faults", None) if isinstance(state, FitState) else None
         return super().faults(state) | ({} if own is None else own(state.estimate))
 
+    def final_faults(
+        self, state: Any, features: Array, mask: Array, slack: Real = 0
+    ) -> dict[str, Array]:
+        metric = getattr(state, "metric", None) if isinstance(state, FitState) else None
+        if not (is_linear(estimator := self._estimator()) and isinstance(metric, AnyMetric)):
+            return {}
+        estimate, rounds = state.estimate, jnp.sum(state.pulls.learnt).astype(state.horizon.dtype)
+        reach = self._reach(state, features)
+        # An arm that a subclass's score rules out was not ruled out by the prior.
+        locked = locked_in(
+            estimator, estimate, rounds, features, mask & (reach >= 0), reach + slack
+        )
+        stalled = held_back(estimator, estimate, features, mask, self._theta_bound())
+        return {faults.LOCKED_IN: locked | stalled}
+
     def estimates(self, state: Any, features: Array) -> Array | None:
         if not isinstance(state, FitState):  # A subclass keeps it somewhere in a state of its own.
             return None
@@ -101,6 +118,14 @@ class EstimatingPolicy(Policy):
 
     @abc.abstractmethod
     def _estimator(self) -> Any: ...
+
+    @abc.abstractmethod
+    def _reach(self, state: FitState, features: Array) -> Float[Array, " K"]:
+        """How far behind the best prediction each arm can be, and still be tried."""
+
+    def _theta_bound(self) -> Real:
+        """How far the policy expects θ to lie from the prior."""
+        return 1.0
 
     def _loss(self) -> Loss | None:
         return getattr(self._estimator(), "loss", None)

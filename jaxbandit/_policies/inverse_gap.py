@@ -6,12 +6,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.base import Policy, RandomisedPolicy
 from jaxbandit._policies.choice import best_arms
 from jaxbandit._policies.estimating import EstimatingPolicy, FitState, OnGivenEstimator
-from jaxbandit._policies.lock_in import has_prior, locked_in
 from jaxbandit.losses import in_units_of_reward, reward_per_xi
 
 
@@ -30,19 +29,14 @@ class InverseGapRule(EstimatingPolicy, RandomisedPolicy):
         others = jnp.where(mask & ~best, 1 / (jnp.sum(mask) + rate * gaps), 0)
         return jnp.where(best, (1 - jnp.sum(others)) / jnp.sum(best), others)
 
-    def final_faults(
-        self, state: Any, features: Array, mask: Array, slack: Real = 0
-    ) -> dict[str, Array]:
-        if not has_prior(estimator := self._estimator(), state):
-            return {}
-        # An arm that is √t/γ behind is played about once in another t rounds.
-        slope = reward_per_xi(self._loss(), jnp.nanmax(self._predictions(state, features)))
-        reach = jnp.full(len(features), _root_of_time(state) / self.gamma / slope + slack)
-        return {faults.LOCKED_IN: locked_in(estimator, state, features, mask, reach)}
-
     def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
         # Its probabilities jump when another arm becomes the best.
         return Policy.undifferentiable(self, state, key, features, mask)
+
+    def _reach(self, state: FitState, features: Array) -> Array:
+        # An arm that is √t/γ behind is played about once in another t rounds.
+        slope = reward_per_xi(self._loss(), jnp.nanmax(self._predictions(state, features)))
+        return jnp.full(len(features), _root_of_time(state) / self.gamma / slope)
 
 
 class InverseGap(OnGivenEstimator, InverseGapRule):  # type: ignore[misc]

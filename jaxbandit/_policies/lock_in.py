@@ -4,16 +4,12 @@ The ridge pulls what is little known towards the prior. If rewards are near 100 
 0, every arm looks hopeless beside the first that was played, and is never played again.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxbandit._core.pytrees import Real, take
-from jaxbandit._numerics.arrow import AnyMetric
-from jaxbandit._policies.estimating import FitState, is_linear
-from jaxbandit.estimators import Estimator
+from jaxbandit.estimators import Estimate, Estimator
 
 # An arm is starved if it has a tenth of the leader's data, or less. A far smaller factor would
 # blame the prior for arms that were tried, and found to be worse.
@@ -23,21 +19,15 @@ _STARVED = 10
 _EARLY = 30
 
 
-def has_prior(estimator: Any, state: Any) -> bool:
-    """Whether the state is one in which a lock-in can be looked for."""
-    metric = getattr(state, "metric", None) if isinstance(state, FitState) else None
-    return is_linear(estimator) and isinstance(metric, AnyMetric)
-
-
 def locked_in(
     estimator: Estimator,
-    state: FitState,
+    estimate: Estimate,
+    rounds: Array,
     features: Float[Array, "K d"],
     mask: Bool[Array, " K"],
     reach: Float[Array, " K"],
 ) -> Bool[Array, ""]:
     """`reach` is how far behind the leader each arm's prediction can be, and it still be tried."""
-    estimate, rounds = state.estimate, jnp.sum(state.pulls.learnt).astype(features.dtype)
     x, reach = jnp.where(mask[:, None], features, 0), jnp.where(mask, reach, 0)
     predictions = estimator.predict(estimate, x)
     leader = jnp.argmax(jnp.where(mask, predictions, -jnp.inf))
@@ -62,11 +52,11 @@ def locked_in(
 
 
 def held_back(
-    estimator: Estimator, state: FitState, features: Array, mask: Array, theta_bound: Real
+    estimator: Estimator, estimate: Estimate, features: Array, mask: Array, theta_bound: Real
 ) -> Bool[Array, ""]:
     """Whether the rewards lie beyond all that an estimator with small steps has come to predict."""
-    theta = state.theta
+    theta = estimate.theta
     moved = theta - jnp.broadcast_to(estimator._prior(theta.dtype), theta.shape)
     size = jnp.maximum(theta_bound, jnp.linalg.norm(moved.ravel()))
     longest = jnp.max(jnp.linalg.norm(jnp.where(mask[:, None], features, 0), axis=1))
-    return (longest > 0) & estimator._held_back(state.estimate, 2 * size * longest)
+    return (longest > 0) & estimator._held_back(estimate, 2 * size * longest)

@@ -24,7 +24,7 @@ class ArmState(NamedTuple):
     rejected: Bool[Array, ""]
     recent: Any = None  # What a policy that forgets keeps in place of the totals.
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         return {faults.OUT_OF_RANGE: self.strayed, faults.REJECTED: self.rejected}
 
 

@@ -7,13 +7,12 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.base import IndexPolicy
 from jaxbandit._policies.choice import nan_if_overflowed
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.estimating import EstimatingPolicy, FitState, OnGivenEstimator
-from jaxbandit._policies.lock_in import has_prior, held_back, locked_in
 from jaxbandit.actions import Ellipsoid
 
 
@@ -33,17 +32,6 @@ class OptimismRule(EstimatingPolicy, IndexPolicy):
         covariance = self._radius(state) ** 2 * self._covariance(state)
         return actions.most_promising(state.theta, covariance, key)
 
-    def final_faults(
-        self, state: Any, features: Array, mask: Array, slack: Real = 0
-    ) -> dict[str, Array]:
-        if not has_prior(estimator := self._estimator(), state):
-            return {}
-        bonuses = self.scores(state, features) - estimator.predict(state.estimate, features)
-        # An arm that a subclass's score rules out was not ruled out by the prior.
-        locked = locked_in(estimator, state, features, mask & (bonuses >= 0), bonuses + slack)
-        stalled = held_back(estimator, state, features, mask, self._theta_bound())
-        return {faults.LOCKED_IN: locked | stalled}
-
     def declare(self) -> Declaration:
         return super().declare()._replace(radius=self._radius)
 
@@ -58,9 +46,8 @@ class OptimismRule(EstimatingPolicy, IndexPolicy):
         """The matrix of which the squared widths are quadratic forms."""
         return state.metric.solve_rows(jnp.eye(len(state.theta), dtype=state.theta.dtype))
 
-    def _theta_bound(self) -> Real:
-        """How far the policy expects θ to lie from the prior."""
-        return 1.0
+    def _reach(self, state: FitState, features: Array) -> Array:
+        return self.scores(state, features) - self._predictions(state, features)
 
 
 class Optimism(OnGivenEstimator, OptimismRule):

@@ -1,19 +1,18 @@
 """Thompson's rule: draw a plausible θ, and play the best action for it."""
 
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._numerics.linalg import dot
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 from jaxbandit._policies.estimating import EstimatingPolicy, FitState, OnExactFit, OnGivenEstimator
-from jaxbandit._policies.lock_in import has_prior, locked_in
 from jaxbandit.actions import Ellipsoid
 from jaxbandit.estimators import Estimate
 
@@ -41,13 +40,8 @@ class SamplingRule(EstimatingPolicy):
         theta = self._estimator().sample(state.estimate, jax.random.fold_in(key, 0), self.sigma)
         return actions.best(theta, jax.random.fold_in(key, 1))
 
-    def final_faults(
-        self, state: Any, features: Array, mask: Array, slack: Real = 0
-    ) -> dict[str, Array]:
-        if not has_prior(estimator := self._estimator(), state):
-            return {}
-        reach = _REACH * self.sigma * state.metric.widths(features) + slack
-        return {faults.LOCKED_IN: locked_in(estimator, state, features, mask, reach)}
+    def _reach(self, state: FitState, features: Array) -> Array:
+        return _REACH * self.sigma * state.metric.widths(features)
 
 
 class Sampling(OnGivenEstimator, SamplingRule):  # type: ignore[misc]

@@ -32,7 +32,7 @@ class TallyState(NamedTuple):
         flags = jnp.array(False), jnp.array(False), as_setting(stray_fault)
         return cls(Pulls.start(spec.arms), Tallies.start(spec), risks, horizon, *flags)
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         flags = {faults.REJECTED: self.rejected, faults.HISTORY_FULL: self.tallies.full}
         return {str(self.stray_fault): self.strayed, **flags}
 

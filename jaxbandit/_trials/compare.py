@@ -12,7 +12,7 @@ from jaxbandit._trials import words
 from jaxbandit._trials.blocks import Layout, bootstrap_blocks
 from jaxbandit._trials.observations import Observations, recoded, rows_by_code
 from jaxbandit._trials.plausible import DRAWS, FEW, Plausible, Pooled, bootstrap_rows
-from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
+from jaxbandit.losses import Loss, check_measure, check_rewards, is_mean, without_link
 from jaxbandit.risks import Risk
 
 
@@ -120,7 +120,7 @@ class Comparison(NamedTuple):
                 ends = [imagined[arm] for arm in group]
                 results, joint[group], missed = bootstrap_blocks(measure, *own, ends, rng)
                 found.update(zip(group, results, strict=True))
-                missed_worst[group] = type(measure) is not Mean and missed
+                missed_worst[group] = not is_mean(measure) and missed
                 continue
             for arm in group:
                 y = rewards[rows[arm]]

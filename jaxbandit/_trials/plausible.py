@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._numerics.risk import risk_of_sorted
-from jaxbandit.losses import Loss, Mean
+from jaxbandit.losses import Loss, is_mean
 from jaxbandit.risks import Risk
 
 # The number of bootstrap draws. With 2,000, a probability near 97.5% has a standard error of 0.35
@@ -141,7 +141,7 @@ def binned(rewards: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
 def mean_and_risk(measure: Loss | Risk, rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The mean and the risk of sorted rewards, under each row of `weights`."""
     means = weights @ rewards / weights.sum(axis=1)
-    if type(measure) is Mean:
+    if is_mean(measure):
         return np.stack([means, means], axis=1)
     # Pad to a power of two, so that arms of unequal sizes share a compiled program.
     spare = max(1 << (len(rewards) - 1).bit_length(), 32) - len(rewards)

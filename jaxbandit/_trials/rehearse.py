@@ -18,7 +18,7 @@ from jaxbandit._study.simulate import simulate
 from jaxbandit._trials.blocks import adjusted_for_blocks
 from jaxbandit._trials.observations import complete_rows, recoded, rows_by_code
 from jaxbandit.envs import Table
-from jaxbandit.losses import Loss, Mean, check_measure, without_link
+from jaxbandit.losses import Loss, Mean, check_measure, is_mean, without_link
 from jaxbandit.risks import Risk
 
 # The number of rounds over which regret is averaged, to say when a learner has learnt. No answer
@@ -119,7 +119,7 @@ def rehearse(
     }
 
     learners: dict[str, Policy] = {"mean learner": AutoBandit(Mean())}
-    if type(risk) is not Mean:
+    if not is_mean(risk):
         plain = isinstance(risk, Risk) and not contexts.any() and arms.max() < _MOST_DIRICHLET_ARMS
         learners["risk-aware learner"] = (DirichletThompson if plain else AutoBandit)(risk)
     with jax.enable_x64(True):

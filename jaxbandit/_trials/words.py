@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxbandit._numerics.risk import risk as risk_of
 from jaxbandit._trials.blocks import Layout
-from jaxbandit.losses import Entropic, Expectile, Loss, Mean
+from jaxbandit.losses import Entropic, Expectile, Loss, is_mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, Risk
 
 # The probability of being the best at which an arm is named the winner. For two arms, that is when
@@ -51,7 +51,7 @@ def _name_and_meaning(measure: Loss | Risk, minimise: bool) -> tuple[str, str]:
             )
         case MeanVariance(weight=weight):
             return "mean–variance", f"the average, {sign} {weight:g} times the variance"
-    return "mean" if isinstance(measure, Mean) else "risk", ""
+    return "mean" if is_mean(measure) else "risk", ""
 
 
 def units_of(table: pd.DataFrame) -> np.ndarray:
@@ -76,7 +76,7 @@ def verdict(table: pd.DataFrame, measure: Loss | Risk, sign: int) -> list[str]:
     by_mean, by_risk = (int(np.argmax(sign * table[name])) for name in ("mean", "risk"))
     unsure = units_of(table)[by_mean] < LEAST_TO_WIN
     lines = [_standing("mean", table["p_best_mean"], by_mean, unsure)]
-    if type(measure) is Mean:
+    if is_mean(measure):
         return lines
     name = name_of(measure)
     lines.append(_standing(name, table["p_best"], by_risk, table["too_few"].iloc[by_risk]))

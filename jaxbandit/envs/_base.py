@@ -110,7 +110,7 @@ class Status(NamedTuple):
     void: Any = None
     faults: dict[str, Any] | None = None
 
-    def _faults(self) -> dict[str, Any]:
+    def fault_flags(self) -> dict[str, Any]:
         return self.faults or {}
 
 

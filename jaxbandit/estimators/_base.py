@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
     fit: Any
     rejected: Bool[Array, ""]
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         return {faults.REJECTED: self.rejected, **faults.flags_in(self.fit)}
 
 
@@ -173,7 +173,7 @@ class Estimator(Declares):
 
     def faults(self, state: Estimate) -> dict[str, Bool[Array, ""]]:
         """Named flags that are true when the state cannot be trusted."""
-        return state._faults()
+        return state.fault_flags()
 
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Any]:
         """The first θ, and the first `fit`. Unless a subclass fits it, θ stays at the prior."""

@@ -102,7 +102,7 @@ class Forgetting(NamedTuple):
     recent: Any  # `Fading` or `Sliding`.
     swamped: Bool[Array, ""]
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         return {faults.UNCONVERGED: self.swamped}
 
 

@@ -57,7 +57,7 @@ class Training(NamedTuple):
     def model(self) -> Any:
         return plain_model(self.weights)
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         return {faults.REJECTED: self.rejected, faults.DIVERGED: self.diverged}
 
 
@@ -182,7 +182,7 @@ class Gradient(eqx.Module):
 
     def faults(self, state: Training) -> dict[str, Bool[Array, ""]]:
         """Named flags that are true when the state cannot be trusted."""
-        return state._faults()
+        return state.fault_flags()
 
     def _step(self, state: Training, batch: Sample) -> tuple[Any, optax.OptState, Array]:
         trained, rest = eqx.partition(state.model, eqx.is_inexact_array)

@@ -32,7 +32,7 @@ class Refitted(NamedTuple):
     verdict: Verdict
     first: Any = None  # Of a fit in two steps.
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         return self.verdict.faults() | self.history.faults()
 
 

@@ -31,7 +31,7 @@ class Solved(NamedTuple):
     data: History | ActionSummary
     signs: Signs | None = None
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         return self.verdict.faults() | self.data.faults()
 
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import ENVS
 from twins import ByHand, subclass_of
 
 import jaxbandit as jb
+from catalogue import ENVS
 from helpers import finite_differences
 
 KEY, ROWS, EVERY_ARM = jax.random.key(0), np.eye(3), np.ones(3, bool)

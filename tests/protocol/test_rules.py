@@ -9,9 +9,9 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from catalogue import ENVS, POLICIES, simulate
 
 import jaxbandit as jb
+from catalogue import ENVS, POLICIES, simulate
 from jaxbandit.estimators import OGD, Exact, Gradient, Lazy, Ridge
 from jaxbandit.losses import Mean
 from released import LOSS

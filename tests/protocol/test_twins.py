@@ -12,10 +12,10 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import ENVS, POLICIES
 from twins import ByHand, EnvByHand, twins_of
 
 import jaxbandit as jb
+from catalogue import ENVS, POLICIES
 from jaxbandit._agent.calls import Calls, Sizes
 from jaxbandit._core.fingerprint import fingerprint
 from jaxbandit._core.pytrees import cast_floats

@@ -50,7 +50,7 @@ class AutoState(NamedTuple):
     alike: Int[Array, ""]  # Rounds in which all arms showed one row, or −1 once they did not.
     tried: Gram = None  # With a discount, that metric without its ridge, so that it can fade.
 
-    def _faults(self) -> dict[str, Array]:
+    def fault_flags(self) -> dict[str, Array]:
         flags = faults.flags_in(self.estimate)
         # Two samples are fitted exactly, and the solver may take its rounding for an error.
         flags[faults.UNCONVERGED] &= self.learnt > 2
