@@ -21,6 +21,7 @@ from benchmarks.live import agent, tables
 from benchmarks.problems import HORIZON, LOSS, policy
 from benchmarks.release import release
 from benchmarks.shapes import dimensions, lockstep
+from benchmarks.twins import twins
 
 PUBLISHED = jb.envs.linear_expectile()
 
@@ -209,6 +210,7 @@ SECTIONS = {
         published,
         release,
         own_policy,
+        twins,
         random_linear,
         pymab,
         multi_armed,

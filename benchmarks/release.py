@@ -1,6 +1,7 @@
 """The current code beside the first release, which is taken from this clone's history.
 
 `python -m benchmarks.release [TEXT ...]` times only the cases whose names hold one of the texts.
+The variable RELEASE names another commit to compare with.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from pathlib import Path
 from benchmarks.cases import CASES
 from benchmarks.harness import Timing
 
-RELEASE = "8cd5db6"
+RELEASE = os.environ.get("RELEASE", "8cd5db6")
 ROOT = Path(__file__).parents[1]
 
 
