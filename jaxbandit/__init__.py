@@ -26,12 +26,13 @@ from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.dirichlet_thompson import DirichletThompson
 from jaxbandit._policies.exp3 import Exp3
 from jaxbandit._policies.explore_then_commit import ExploreThenCommit
+from jaxbandit._policies.fitted import Thompson
 from jaxbandit._policies.inverse_gap import InverseGap
 from jaxbandit._policies.kl_ucb import KLUCB
 from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
 from jaxbandit._policies.optimism import Optimism
-from jaxbandit._policies.sampling import Sampling, Thompson
+from jaxbandit._policies.sampling import Sampling
 from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.square_cb import SquareCB
 from jaxbandit._policies.tsallis_inf import TsallisINF
@@ -57,7 +58,8 @@ from jaxbandit._trials.evaluate import Evaluation, evaluate
 from jaxbandit._trials.plan import plan
 from jaxbandit._trials.rehearse import Rehearsal, rehearse
 from jaxbandit._version import __version__
-from jaxbandit.envs import Env, EnvWrapper, Round
+from jaxbandit.envs import Env, Round
+from jaxbandit.envs._wrapper import EnvWrapper
 
 __all__ = [
     "KLUCB",

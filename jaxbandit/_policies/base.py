@@ -185,7 +185,7 @@ class Policy(Declares):
         return surviving(self.declare(), overridden(type(self), since="declare"))
 
     def _inner(self) -> "Policy | None":
-        """The policy that this one hands its calls to."""
+        """The policy that this one hands its calls to, whose declarations it then has."""
         held = [name for name, field in vars(self).items() if isinstance(field, Policy)]
         return getattr(self, held[0]) if len(held) == 1 and only_forwards(self, held[0]) else None
 
@@ -319,9 +319,9 @@ def wanted(owner: Any, method: str, **offered: Any) -> dict[str, Any]:
     return {name: value for name, value in offered.items() if name in names and value is not None}
 
 
-def innermost(policy: Policy) -> Any:
-    """The policy inside all wrappers."""
-    return policy if (inner := policy._inner()) is None else innermost(inner)
+def layers(policy: Policy) -> list[Any]:
+    """The policy, and each that it hands its calls to, from the outside in."""
+    return [policy, *([] if (inner := policy._inner()) is None else layers(inner))]
 
 
 def with_field(part: Any, name: str, value: Any) -> Any:

@@ -6,88 +6,19 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.overrides import added_setting, outlives_formula
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._policies.choice import nan_if_overflowed
 from jaxbandit._policies.confidence import Confidence, ConfidencePolicy
-from jaxbandit._policies.declaration import Declaration
-from jaxbandit._policies.estimating import FitState, exact_or_lazy
-from jaxbandit.estimators import Estimator
+from jaxbandit._policies.fit_state import FitState
+from jaxbandit._policies.fitted import exact_or_lazy
+from jaxbandit._policies.optimism import Optimism
 from jaxbandit.losses import Loss, check_loss, has_link
 
 
-class ConvexUCB(ConfidencePolicy):
-    """The paper's bonus and its choice. The paper's two algorithms differ only in their fits."""
-
-    loss: Loss
-    _: KW_ONLY
-    kappa: Real | None = setting(default=None)
-    reward_range: Any = setting(default=None)
-    bonus: str | Callable[[FitState, Array], Array] = setting(default="local")
-    projection: Callable[[Array], Array] | None = setting(default=None)
-
-    def __check_init__(self) -> None:
-        check_loss(self.loss)
-        if not callable(self.bonus):
-            checks.one_of("bonus", self.bonus, ("local", "global"))
-        if self.reward_range is not None:
-            checks.interval("reward_range", self.reward_range)
-        if self.kappa is not None:
-            checks.number("kappa", self.kappa, "finite and at least 1", lambda kappa: kappa >= 1)
-
-    def scores(self, state: FitState, features: Array) -> Array:
-        """Step 3: add the bonus. In step 4, `IndexPolicy.choose` plays the highest score."""
-        predictions = self._predictions(state, features)
-        if not callable(self.bonus):
-            return nan_if_overflowed(
-                predictions + self.radius(state) * self._widths(state, features)
-            )
-        bonuses = self.bonus(state, jnp.asarray(features, predictions.dtype))
-        return predictions + checks.returned("bonus", bonuses, like=predictions)
-
-    def _confidence(self) -> Confidence:
-        if self.bonus == "global":
-            m, M = self._bounds('use bonus="local" with kappa=')
-            return Confidence("global", self.reg / m, self.sigma * jnp.sqrt(M) / m)
-        kappa = self.kappa
-        if kappa is None and has_link(self.loss):
-            kappa = 1.0  # A reward's variance is then the curvature, which the metric follows.
-        if kappa is None:
-            m, M = self._bounds("set kappa=")
-            kappa = M / m
-        return Confidence("local", kappa * self.reg, kappa * self.sigma, stretch=2.0)
-
-    def _covariance(self, state: FitState) -> Array:
-        if callable(self.bonus):
-            raise ValueError("a bonus of your own cannot be maximised over infinitely many actions")
-        return super()._covariance(state)
-
-    def _model(self) -> dict[str, Any]:
-        """The estimator's settings that do not depend on how it fits."""
-        metric, ridge, *_ = self._confidence()
-        model = {"reg": self.reg, "per_arm": self.per_arm, "prior": self.theta_prior}
-        return model | {"metric": metric, "metric_reg": ridge}
-
-    def _bounds(self, other_remedy: str) -> tuple[Real, Real]:
-        """The least and the greatest curvature of the loss, m and M."""
-        if has_link(self.loss):  # For |ξ| ≤ S, both links are flattest at −S, steepest at 0 or S.
-            m, *others = (self.loss.curvature(1.0, side * self.theta_bound) for side in (-1, 0, 1))
-            return m, jnp.maximum(*others)
-        if (bounds := curvature_bounds(self.loss, self.reward_range)) is not None:
-            return bounds
-        if self.loss.curvature_bounds(1.0) is None:
-            remedy = "subclass losses.Loss and define curvature_bounds"
-        else:
-            remedy = "pass reward_range=(low, high)"
-        raise ValueError(
-            f"the curvature of this loss has no known bounds: {remedy}, or {other_remedy}"
-        )
-
-
-class ConvexLinUCB(ConvexUCB):
+class ConvexLinUCB(ConfidencePolicy):
     """Optimism about the risk measure of a loss, for actions that have features.
 
     It takes the risk of an action x to be ⟨θ, x⟩, for an unknown θ with d entries. Every round it
@@ -151,28 +82,76 @@ class ConvexLinUCB(ConvexUCB):
         Saux and Maillard, *Risk-aware linear bandits with convex loss*, AISTATS 2023.
     """
 
+    loss: Loss
     _: KW_ONLY
+    kappa: Real | None = setting(default=None)
+    reward_range: Any = setting(default=None)
+    bonus: str | Callable[[FitState, Array], Array] = setting(default="local")
+    projection: Callable[[Array], Array] | None = setting(default=None)
     solver: str = eqx.field(default="newton", static=True)
     refit_growth: Real | None = setting(default=None)
     discount: Real | None = setting(default=None)
 
-    def _estimator(self) -> Estimator:
-        return exact_or_lazy(
-            self.loss,  # Step 1: fit this loss.
+    def _rule(self, radius: Callable[[Any], Array]) -> Optimism:
+        fit = exact_or_lazy(
+            self.loss,  # 1. Fit this loss.
             self.refit_growth,
             solver=self.solver,
             discount=added_setting(self, ConvexLinUCB, "discount"),
-            projection=self.projection,  # Step 2: project the fit.
+            projection=self.projection,  # 2. Project the fit.
             **self._model(),
         )
+        return Optimism(fit, radius, warmup=self.warmup)  # 3. Add the bonus. 4. Play the best.
 
-    def declare(self) -> Declaration:
+    def _confidence(self) -> Confidence:
+        return risk_confidence(self)
+
+    def _has_proof(self) -> bool:
         extras = self.projection, self.refit_growth, added_setting(self, ConvexLinUCB, "discount")
-        proven = self.bonus == "global" and all(each is None for each in extras)
-        proven &= not outlives_formula(self.loss, "curvature_bounds")
-        return super().declare()._replace(proven_radius=self._radius_at if proven else None)
+        plain = self.bonus == "global" and all(each is None for each in extras)
+        return plain and not outlives_formula(self.loss, "curvature_bounds")
+
+
+def risk_confidence(policy: Any) -> Confidence:
+    """The paper's global or local confidence set, for the fields of either of its algorithms."""
+    loss, bonus, kappa, reg, sigma = (
+        policy.loss,
+        policy.bonus,
+        policy.kappa,
+        policy.reg,
+        policy.sigma,
+    )
+    check_loss(loss)
+    if not callable(bonus):
+        checks.one_of("bonus", bonus, ("local", "global"))
+    if policy.reward_range is not None:
+        checks.interval("reward_range", policy.reward_range)
+    if kappa is not None:
+        checks.number("kappa", kappa, "finite and at least 1", lambda kappa: kappa >= 1)
+
+    if bonus == "global":
+        m, M = _least_and_most_curvature(policy, 'use bonus="local" with kappa=')
+        return Confidence("global", reg / m, sigma * jnp.sqrt(M) / m)
+    if kappa is None:
+        # With a link, a reward's variance is the curvature, which the local metric follows.
+        m, M = (1.0, 1.0) if has_link(loss) else _least_and_most_curvature(policy, "set kappa=")
+        kappa = M / m
+    return Confidence("local", kappa * reg, kappa * sigma, 2.0, bonus if callable(bonus) else None)
 
 
 def curvature_bounds(loss: Loss, reward_range: Any) -> tuple[Real, Real] | None:
     spread = None if reward_range is None else reward_range[1] - reward_range[0]
     return loss.curvature_bounds(spread)
+
+
+def _least_and_most_curvature(policy: Any, other_remedy: str) -> tuple[Real, Real]:
+    if has_link(loss := policy.loss):  # For |ξ| ≤ S, a link is flattest at −S, steepest at 0 or S.
+        m, *others = (loss.curvature(1.0, side * policy.theta_bound) for side in (-1, 0, 1))
+        return m, jnp.maximum(*others)
+    if (bounds := curvature_bounds(loss, policy.reward_range)) is not None:
+        return bounds
+    if loss.curvature_bounds(1.0) is None:
+        remedy = "subclass losses.Loss and define curvature_bounds"
+    else:
+        remedy = "pass reward_range=(low, high)"
+    raise ValueError(f"the curvature of this loss has no known bounds: {remedy}, or {other_remedy}")

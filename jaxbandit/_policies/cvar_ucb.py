@@ -1,5 +1,6 @@
 """Upper confidence bounds on CVaR, as Baudry, Gautron, Kaufmann and Maillard (2021) state them."""
 
+import abc
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -10,12 +11,14 @@ from jaxbandit._core import checks, faults
 from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import IndexPolicy
+from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.multi_armed import out_of_range
-from jaxbandit._policies.tallied import TallyPolicy, TallyState
+from jaxbandit._policies.tallied import TallyState
 from jaxbandit.risks import CVaR
 
 
-class _BoundedCVaR(TallyPolicy, IndexPolicy):
+class _BoundedCVaR(IndexPolicy):
     alpha: Real = setting()
     _: KW_ONLY
     reward_range: Any = setting(default=(0.0, 1.0))
@@ -30,12 +33,24 @@ class _BoundedCVaR(TallyPolicy, IndexPolicy):
     def candidates(self, state: TallyState, mask: Array) -> Array:
         return state.pulls.warm_up(1, mask)
 
-    def _measure_of_arms(self) -> CVaR:
-        return CVaR(self.alpha)
+    def commit(self, state: TallyState, features: Array, choice: Choice) -> TallyState:
+        return state.commit(choice.arm)
+
+    def learn(
+        self, state: TallyState, features: Array, choice: Choice, reward: Array
+    ) -> TallyState:
+        return state.learn(choice.arm, reward, self._allowed, self._risk)
+
+    def declare(self) -> Declaration:
+        return super().declare()._replace(measure=CVaR(self.alpha), ignores_features=True)
 
     def _allowed(self, reward: Array) -> tuple[Array, Array]:
         low, high = self.reward_range
         return jnp.clip(reward, low, high), out_of_range((reward - low) / (high - low))
+
+    @abc.abstractmethod
+    def _risk(self, state: TallyState, arm: Array) -> Array:
+        """The part of the arm's score that changes only when the arm pays."""
 
     def _cvar(self, state: TallyState, arm: Array, moved: Real) -> Array:
         """The arm's CVaR, once the lowest share `moved` of its rewards is put at the top."""

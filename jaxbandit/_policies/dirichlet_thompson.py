@@ -13,9 +13,11 @@ from jaxbandit._core.pytrees import Real, put, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.gamma import exponential, gamma
 from jaxbandit._numerics.risk import rising_order, risk_of_sorted
+from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
-from jaxbandit._policies.tallied import TallyPolicy, TallyState
-from jaxbandit.losses import Loss, check_measure, without_link
+from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.tallied import TallyState
+from jaxbandit.losses import Loss, check_measure, checked_reward, without_link
 from jaxbandit.risks import Risk
 
 _ROUNDING = 1e-6  # Relative. A reward of 0.1 * 3 is on a support that has 0.3.
@@ -36,7 +38,7 @@ class Histograms(NamedTuple):
         return self._replace(counts=put(self.counts, arm, counts))
 
 
-class DirichletThompson(TallyPolicy):
+class DirichletThompson(Policy):
     """Thompson sampling for any risk measure, on arms without features.
 
     Each round it draws a plausible law of rewards for every arm, and plays the arm whose draw has
@@ -113,14 +115,19 @@ class DirichletThompson(TallyPolicy):
             mask = state.pulls.warm_up(jnp.ceil(least).astype(jnp.int32), mask)
         return Choice.argmax(jax.random.fold_in(key, 1), scores, mask)
 
+    def commit(self, state: TallyState, features: Array, choice: Choice) -> TallyState:
+        return state.commit(choice.arm)
+
     def learn(
         self, state: TallyState, features: Array, choice: Choice, reward: Array
     ) -> TallyState:
         self._check_reward(reward)
-        return super().learn(state, features, choice, reward)
+        reward, possible = checked_reward(self.risk, reward, state.risks.dtype)
+        reward = jnp.where(possible, reward, jnp.inf)
+        return state.learn(choice.arm, reward, self._allowed, self._risk)
 
-    def _measure_of_arms(self) -> Loss | Risk:
-        return self.risk
+    def declare(self) -> Declaration:
+        return super().declare()._replace(ignores_features=True)
 
     def _draw_on_support(self, state: TallyState, key: Array) -> Array:
         support, counts = state.tallies

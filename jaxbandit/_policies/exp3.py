@@ -9,11 +9,14 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._policies.importance import ImportanceWeighted
-from jaxbandit._policies.multi_armed import ArmState
+from jaxbandit._numerics.summation import Sum
+from jaxbandit._policies.base import RandomisedPolicy
+from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.importance import add_losses
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
 
 
-class Exp3(ImportanceWeighted):
+class Exp3(MultiArmedPolicy, RandomisedPolicy):
     """Exponential weights, for arms whose rewards an adversary may have chosen.
 
     It ignores features, and plays an arm with a probability in proportion to::
@@ -62,3 +65,11 @@ class Exp3(ImportanceWeighted):
         if rate is None:
             rate = jnp.sqrt(2 * math.log(len(losses)) / len(losses) / state.horizon)
         return jax.nn.softmax(-rate * losses, where=jnp.asarray(mask, bool))
+
+    def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
+        return super().choose(state, key, features, mask)._replace(memo=jnp.asarray(mask, bool))
+
+    def _add(
+        self, state: ArmState, choice: Choice, reward: Array, sound: Array
+    ) -> tuple[Sum, Array]:
+        return add_losses(state.totals, choice, reward, sound)

@@ -6,29 +6,19 @@ from jax import Array
 from jaxbandit._core import feedback
 from jaxbandit._core.pytrees import select
 from jaxbandit._numerics.summation import Sum
-from jaxbandit._policies.base import RandomisedPolicy
 from jaxbandit._policies.choice import Choice
-from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy, add_to_arm
+from jaxbandit._policies.multi_armed import add_to_arm
 
 
-class ImportanceWeighted(MultiArmedPolicy, RandomisedPolicy):
-    """Its totals are unbiased estimates of every arm's loss, 1 − reward.
+def add_losses(totals: Sum, choice: Choice, reward: Array, sound: Array) -> tuple[Sum, Array]:
+    """Add an unbiased estimate of every available arm's loss, 1 − reward.
 
     An absent arm, as the choice's memo shows it, is charged what the learner lost. So it comes
     back level with the learner (Freund, Schapire, Singer and Warmuth, 1997).
     """
-
-    def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
-        return super().choose(state, key, features, mask)._replace(memo=jnp.asarray(mask, bool))
-
-    def _add(
-        self, state: ArmState, choice: Choice, reward: Array, sound: Array
-    ) -> tuple[Sum, Array]:
-        log_prob, known = feedback.finite(
-            "the choice's log_prob", choice.log_prob, (), reward.dtype
-        )
-        loss, sound = 1 - reward, sound & known
-        totals = add_to_arm(state.totals, choice.arm, loss * jnp.exp(-log_prob), sound)
-        if choice.memo is not None:
-            totals = select(~jnp.asarray(choice.memo, bool) & sound, totals.plus(loss), totals)
-        return totals, sound
+    log_prob, known = feedback.finite("the choice's log_prob", choice.log_prob, (), reward.dtype)
+    loss, sound = 1 - reward, sound & known
+    totals = add_to_arm(totals, choice.arm, loss * jnp.exp(-log_prob), sound)
+    if choice.memo is not None:
+        totals = select(~jnp.asarray(choice.memo, bool) & sound, totals.plus(loss), totals)
+    return totals, sound

@@ -2,44 +2,19 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.base import Policy, RandomisedPolicy
 from jaxbandit._policies.choice import best_arms
-from jaxbandit._policies.estimating import EstimatingPolicy, FitState, OnGivenEstimator
+from jaxbandit._policies.fit_state import FitState
+from jaxbandit._policies.rule import Rule
 from jaxbandit.losses import in_units_of_reward, reward_per_xi
 
 
-class InverseGapRule(EstimatingPolicy, RandomisedPolicy):
-    gamma: eqx.AbstractVar[Real]
-
-    def __check_init__(self) -> None:
-        checks.non_negative("gamma", self.gamma)
-
-    def probabilities(self, state: FitState, features: Array, mask: Array) -> Array:
-        estimates = in_units_of_reward(self._loss(), self._predictions(state, features))
-        mask = state.pulls.warm_up(self.warmup, mask)
-        best = best_arms(estimates, mask)
-        gaps = jnp.where(mask, jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates, 0)
-        rate = self.gamma * _root_of_time(state)
-        others = jnp.where(mask & ~best, 1 / (jnp.sum(mask) + rate * gaps), 0)
-        return jnp.where(best, (1 - jnp.sum(others)) / jnp.sum(best), others)
-
-    def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
-        # Its probabilities jump when another arm becomes the best.
-        return Policy.undifferentiable(self, state, key, features, mask)
-
-    def _reach(self, state: FitState, features: Array) -> Array:
-        # An arm that is √t/γ behind is played about once in another t rounds.
-        slope = reward_per_xi(self._loss(), jnp.nanmax(self._predictions(state, features)))
-        return jnp.full(len(features), _root_of_time(state) / self.gamma / slope)
-
-
-class InverseGap(OnGivenEstimator, InverseGapRule):  # type: ignore[misc]
+class InverseGap(Rule, RandomisedPolicy):
     """The rule of SquareCB, on any estimator. It needs predictions, and no measure of their doubt.
 
     Let an arm's gap be how far its estimate lies below the best. In round t, with K available arms,
@@ -69,6 +44,27 @@ class InverseGap(OnGivenEstimator, InverseGapRule):  # type: ignore[misc]
     """
 
     gamma: Real = setting(default=10.0)
+
+    def __check_init__(self) -> None:
+        checks.non_negative("gamma", self.gamma)
+
+    def probabilities(self, state: FitState, features: Array, mask: Array) -> Array:
+        estimates = in_units_of_reward(self._loss, self._predictions(state, features))
+        mask = state.pulls.warm_up(self.warmup, mask)
+        best = best_arms(estimates, mask)
+        gaps = jnp.where(mask, jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates, 0)
+        rate = self.gamma * _root_of_time(state)
+        others = jnp.where(mask & ~best, 1 / (jnp.sum(mask) + rate * gaps), 0)
+        return jnp.where(best, (1 - jnp.sum(others)) / jnp.sum(best), others)
+
+    def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
+        # Its probabilities jump when another arm becomes the best.
+        return Policy.undifferentiable(self, state, key, features, mask)
+
+    def _reach(self, state: FitState, features: Array) -> Array:
+        # An arm that is √t/γ behind is played about once in another t rounds.
+        slope = reward_per_xi(self._loss, jnp.nanmax(self._predictions(state, features)))
+        return jnp.full(len(features), _root_of_time(state) / self.gamma / slope)
 
 
 def _root_of_time(state: FitState) -> Array:

@@ -1,6 +1,8 @@
 """LinUCB: ridge regression, and optimism about the mean."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,9 +15,9 @@ from jaxbandit._numerics.arrow import quadratic_forms
 from jaxbandit._numerics.linalg import dot, largest_gain, matmul, safe_sqrt
 from jaxbandit._numerics.summation import discounted_count
 from jaxbandit._policies.confidence import Confidence, ConfidencePolicy
-from jaxbandit._policies.declaration import Declaration
-from jaxbandit._policies.estimating import FitState
-from jaxbandit.estimators import Ridge
+from jaxbandit._policies.fit_state import FitState
+from jaxbandit._policies.optimism import Optimism
+from jaxbandit.estimators import Estimate, Ridge
 
 
 class LinUCB(ConfidencePolicy):
@@ -82,9 +84,9 @@ class LinUCB(ConfidencePolicy):
         checks.positive("action_bound", self.action_bound)
 
     def radius(self, state: FitState) -> Array:
-        if self._is_plain:
+        if self._has_proof():
             return super().radius(state)
-        estimator, learnt = self._estimator(), jnp.sum(state.pulls.learnt)
+        estimator, learnt = self._inner().estimator, jnp.sum(state.pulls.learnt)
         count = state.horizon if self.fixed_radius else learnt.astype(state.horizon.dtype)
         if estimator.window is not None:
             count = jnp.minimum(count, estimator.window)
@@ -95,34 +97,30 @@ class LinUCB(ConfidencePolicy):
             gain = jnp.where(estimator.discount < 1, gain, state.metric.information_gain())
         return self._radius_at(gain)
 
-    def _widths(self, state: FitState, features: Array) -> Array:
-        widths = super()._widths(state, features)
-        if self._estimator().discount is None:
-            return widths
-        # ‖x‖ in the norm of V⁻¹WV⁻¹, where W has the weights squared. αI ⪯ W ⪯ V bounds rounding.
-        solved = state.metric.solve_rows(jnp.asarray(features, widths.dtype))
-        of_data = jnp.maximum(quadratic_forms(state.fit.recent.squared_gram(), solved), 0)
-        return jnp.minimum(safe_sqrt(of_data + self.reg * dot(solved, solved)), widths)
-
-    def _covariance(self, state: FitState) -> Array:
-        inverse = super()._covariance(state)
-        if self._estimator().discount is None:
-            return inverse
-        of_data = matmul(inverse, state.fit.recent.squared_gram())
-        return matmul(of_data + self.reg * inverse, inverse)
-
-    def declare(self) -> Declaration:
-        return super().declare()._replace(proven_radius=self._radius_at if self._is_plain else None)
-
-    @property
-    def _is_plain(self) -> bool:
-        """Whether it is the algorithm of Abbasi-Yadkori et al., which forgets nothing."""
-        estimator = self._estimator()
-        return not self.fixed_radius and estimator.discount is None and estimator.window is None
-
-    def _estimator(self) -> Ridge:
+    def _rule(self, radius: Callable[[Any], Array]) -> Optimism:
         forgetting = {name: added_setting(self, LinUCB, name) for name in ("discount", "window")}
-        return Ridge(reg=self.reg, per_arm=self.per_arm, prior=self.theta_prior, **forgetting)
+        kind = Ridge if forgetting["discount"] is None else _WeightedRidge
+        fit = kind(reg=self.reg, per_arm=self.per_arm, prior=self.theta_prior, **forgetting)
+        return Optimism(fit, radius, warmup=self.warmup)
+
+    def _has_proof(self) -> bool:
+        fit = self._inner().estimator
+        return not self.fixed_radius and fit.discount is None and fit.window is None
 
     def _confidence(self) -> Confidence:
         return Confidence("global", self.reg, self.sigma)
+
+
+class _WeightedRidge(Ridge):
+    """D-LinUCB measures ‖x‖ in the norm of V⁻¹WV⁻¹, where W has the weights squared."""
+
+    def _widths(self, state: Estimate, rows: Array) -> Array:
+        solved = state.metric.solve_rows(rows)
+        of_data = jnp.maximum(quadratic_forms(state.fit.recent.squared_gram(), solved), 0)
+        widths = safe_sqrt(of_data + self.reg * dot(solved, solved))
+        return jnp.minimum(widths, super()._widths(state, rows))  # αI ⪯ W ⪯ V bounds rounding.
+
+    def _covariance(self, state: Estimate) -> Array:
+        inverse = super()._covariance(state)
+        of_data = matmul(inverse, state.fit.recent.squared_gram())
+        return matmul(of_data + self.reg * inverse, inverse)

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
+from typing import Any
 
 import equinox as eqx
 from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._policies.convex_linucb import ConvexUCB
+from jaxbandit._policies.confidence import Confidence, ConfidencePolicy
+from jaxbandit._policies.convex_linucb import risk_confidence
+from jaxbandit._policies.fit_state import FitState
+from jaxbandit._policies.optimism import Optimism
 from jaxbandit.estimators import OGD
+from jaxbandit.losses import Loss
 from jaxbandit.projections import Ball
 
 
-class LinUCBOGD(ConvexUCB):
+class LinUCBOGD(ConfidencePolicy):
     """Convex LinUCB with online gradient descent in place of the fit, so it keeps no history.
 
     It takes the risk of an action x to be ⟨θ, x⟩, for an unknown θ with d entries. The samples are
@@ -75,17 +80,22 @@ class LinUCBOGD(ConvexUCB):
         Saux and Maillard, *Risk-aware linear bandits with convex loss*, AISTATS 2023.
     """
 
+    loss: Loss
     _: KW_ONLY
+    kappa: Real | None = setting(default=None)
+    reward_range: Any = setting(default=None)
+    bonus: str | Callable[[FitState, Array], Array] = setting(default="local")
+    projection: Callable[[Array], Array] | None = setting(default=None)
     step_size: Real | Callable[[Array], Real] = setting(default=0.5)
     episode_length: int = eqx.field(default=5, static=True)
     episode_reg: Real | None = setting(default=None)
 
-    def _estimator(self) -> OGD:
+    def _rule(self, radius: Callable[[Any], Array]) -> Optimism:
         projection = self.projection
         if projection is None:
             checks.positive("theta_bound, the radius of the default projection,", self.theta_bound)
             projection = Ball(self.theta_bound, self.theta_prior)
-        return OGD(
+        fit = OGD(
             self.loss,
             projection=projection,
             step_size=self.step_size,
@@ -93,3 +103,7 @@ class LinUCBOGD(ConvexUCB):
             episode_reg=self.reg if self.episode_reg is None else self.episode_reg,
             **self._model(),
         )
+        return Optimism(fit, radius, warmup=self.warmup)
+
+    def _confidence(self) -> Confidence:
+        return risk_confidence(self)

@@ -4,11 +4,17 @@ The ridge pulls what is little known towards the prior. If rewards are near 100 
 0, every arm looks hopeless beside the first that was played, and is never played again.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxbandit._core import faults
 from jaxbandit._core.pytrees import Real, take
+from jaxbandit._numerics.arrow import AnyMetric
+from jaxbandit._policies.fit_state import FitState
 from jaxbandit.estimators import Estimate, Estimator
 
 # An arm is starved if it has a tenth of the leader's data, or less. A far smaller factor would
@@ -19,7 +25,39 @@ _STARVED = 10
 _EARLY = 30
 
 
-def locked_in(
+def lock_in_flags(
+    estimator: Any,
+    state: Any,
+    features: Float[Array, "K d"],
+    mask: Bool[Array, " K"],
+    reach_of: Callable[[Any, Array], Array],
+    slack: Real,
+    theta_bound: Real = 1.0,
+) -> dict[str, Array]:
+    """`theta_bound` is how far the policy expects θ to lie from the prior."""
+    estimate = state.estimate if isinstance(state, FitState) else None
+    if not (is_linear(estimator) and isinstance(getattr(estimate, "metric", None), AnyMetric)):
+        return {}
+    rounds, reach = jnp.sum(state.pulls.learnt).astype(features.dtype), reach_of(state, features)
+    # An arm that a subclass's score rules out was not ruled out by the prior.
+    locked = _overruled(
+        estimator, state.estimate, rounds, features, mask & (reach >= 0), reach + slack
+    )
+
+    # With small steps, the estimate itself can stay near the prior, far from all rewards.
+    moved = state.theta - jnp.broadcast_to(estimator._prior(features.dtype), state.theta.shape)
+    size = jnp.maximum(theta_bound, jnp.linalg.norm(moved.ravel()))
+    longest = jnp.max(jnp.linalg.norm(jnp.where(mask[:, None], features, 0), axis=1))
+    stalled = (longest > 0) & estimator._held_back(estimate, 2 * size * longest)
+    return {faults.LOCKED_IN: locked | stalled}
+
+
+def is_linear(estimator: Any) -> bool:
+    """Whether it predicts ⟨θ, x⟩."""
+    return isinstance(estimator, Estimator) and type(estimator).predict is Estimator.predict
+
+
+def _overruled(
     estimator: Estimator,
     estimate: Estimate,
     rounds: Array,
@@ -45,18 +83,7 @@ def locked_in(
         * size
     )
 
-    ignorance = (estimator.widths(estimate, x) / lengths) ** 2
+    ignorance = (estimate.metric.widths(x) / lengths) ** 2
     starved = mask & (ignorance > _STARVED * take(ignorance, leader))
     overruled = pull > reach * (1 + _EARLY / (1 + rounds))
     return jnp.any(starved & overruled & (reach < gaps) & (gaps <= pull + reach))
-
-
-def held_back(
-    estimator: Estimator, estimate: Estimate, features: Array, mask: Array, theta_bound: Real
-) -> Bool[Array, ""]:
-    """Whether the rewards lie beyond all that an estimator with small steps has come to predict."""
-    theta = estimate.theta
-    moved = theta - jnp.broadcast_to(estimator._prior(theta.dtype), theta.shape)
-    size = jnp.maximum(theta_bound, jnp.linalg.norm(moved.ravel()))
-    longest = jnp.max(jnp.linalg.norm(jnp.where(mask[:, None], features, 0), axis=1))
-    return (longest > 0) & estimator._held_back(estimate, 2 * size * longest)

@@ -1,10 +1,8 @@
 """The optimistic rule: a score is an estimate plus a bonus."""
 
-import abc
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxbandit._core import checks
@@ -12,45 +10,12 @@ from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._policies.base import IndexPolicy
 from jaxbandit._policies.choice import nan_if_overflowed
 from jaxbandit._policies.declaration import Declaration
-from jaxbandit._policies.estimating import EstimatingPolicy, FitState, OnGivenEstimator
+from jaxbandit._policies.fit_state import FitState
+from jaxbandit._policies.rule import Rule
 from jaxbandit.actions import Ellipsoid
 
 
-class OptimismRule(EstimatingPolicy, IndexPolicy):
-    _needs: ClassVar[tuple[str, ...]] = ("widths",)
-
-    def scores(self, state: FitState, features: Float[Array, "K d"]) -> Float[Array, " K"]:
-        predictions = self._predictions(state, features)
-        return nan_if_overflowed(predictions + self._radius(state) * self._widths(state, features))
-
-    def candidates(self, state: FitState, mask: Array) -> Array:
-        return state.pulls.warm_up(self.warmup, mask)
-
-    def choose_action(self, state: FitState, key: Array, actions: Ellipsoid) -> Array:
-        """The action with the highest score, exactly."""
-        self._check_infinite_set(state, actions)
-        covariance = self._radius(state) ** 2 * self._covariance(state)
-        return actions.most_promising(state.theta, covariance, key)
-
-    def declare(self) -> Declaration:
-        return super().declare()._replace(radius=self._radius)
-
-    @abc.abstractmethod
-    def _radius(self, state: FitState) -> Array: ...
-
-    def _widths(self, state: FitState, features: Array) -> Float[Array, " K"]:
-        widths = self._estimator().widths(state.estimate, features)
-        return checks.returned("widths", widths, like=jnp.zeros(len(features), state.horizon.dtype))
-
-    def _covariance(self, state: FitState) -> Float[Array, "d d"]:
-        """The matrix of which the squared widths are quadratic forms."""
-        return state.metric.solve_rows(jnp.eye(len(state.theta), dtype=state.theta.dtype))
-
-    def _reach(self, state: FitState, features: Array) -> Array:
-        return self.scores(state, features) - self._predictions(state, features)
-
-
-class Optimism(OnGivenEstimator, OptimismRule):
+class Optimism(Rule, IndexPolicy):
     """The rule of LinUCB, on any estimator: play the action that could plausibly be the best.
 
     It plays the action x with the highest score::
@@ -81,11 +46,33 @@ class Optimism(OnGivenEstimator, OptimismRule):
     """
 
     radius: Real | Callable[[Any], Real] = setting(default=1.0)
+    _needs: ClassVar[tuple[str, ...]] = ("widths",)
 
     def __check_init__(self) -> None:
         if not callable(self.radius):
             checks.non_negative("radius", self.radius)
 
+    def scores(self, state: FitState, features: Float[Array, "K d"]) -> Float[Array, " K"]:
+        predictions = self._predictions(state, features)
+        widths = self.estimator.widths(state.estimate, features)
+        bonuses = self._radius(state) * checks.returned("widths", widths, like=predictions)
+        return nan_if_overflowed(predictions + bonuses)
+
+    def candidates(self, state: FitState, mask: Array) -> Array:
+        return state.pulls.warm_up(self.warmup, mask)
+
+    def choose_action(self, state: FitState, key: Array, actions: Ellipsoid) -> Array:
+        """The action with the highest score, exactly."""
+        self._check_infinite_set(state, actions)
+        covariance = self._radius(state) ** 2 * self.estimator._covariance(state.estimate)
+        return actions.most_promising(state.theta, covariance, key)
+
+    def declare(self) -> Declaration:
+        return super().declare()._replace(radius=self._radius)
+
     def _radius(self, state: FitState) -> Array:
         radius = self.radius(state.estimate) if callable(self.radius) else self.radius
         return checks.returned("radius", radius, like=state.horizon)
+
+    def _reach(self, state: FitState, features: Array) -> Array:
+        return self.scores(state, features) - self._predictions(state, features)

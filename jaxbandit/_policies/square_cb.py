@@ -6,11 +6,13 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 import optax
+from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._policies.estimating import OnExactFit
-from jaxbandit._policies.inverse_gap import InverseGapRule
+from jaxbandit._policies.base import RandomisedPolicy
+from jaxbandit._policies.fitted import FittedPolicy
+from jaxbandit._policies.inverse_gap import InverseGap
 from jaxbandit.estimators import Gradient
 from jaxbandit.estimators._gradient import as_model, as_optimizer
 
@@ -18,7 +20,7 @@ _LINEAR_ONLY = {"reg": 1.0, "solver": "newton", "refit_growth": None, "theta_pri
 _ADAM = optax.adam(1e-3)
 
 
-class SquareCB(OnExactFit, InverseGapRule):
+class SquareCB(FittedPolicy, RandomisedPolicy):
     """Inverse-gap weighting, which plays an arm less often the worse its estimate is.
 
     It fits the risk measure of a loss, with a linear model or with any model that you give it. Let
@@ -89,8 +91,14 @@ class SquareCB(OnExactFit, InverseGapRule):
             if not checks.is_traced(value) and np.any(value != default):
                 raise ValueError(f"{name} belongs to the linear fit, and does nothing for a model")
 
+    def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
+        return self._inner().probabilities(state, features, mask)
+
+    def _inner(self) -> InverseGap:
+        return InverseGap(self._estimator(), self.gamma, warmup=self.warmup)
+
     def _estimator(self) -> Any:
         if self.model is None:
-            return super()._estimator()
+            return self._fit()
         optimizer = _ADAM if self.optimizer is None else self.optimizer
         return Gradient(self.loss, self.model, optimizer, per_arm=self.per_arm, replay=self.replay)

@@ -1,6 +1,6 @@
-"""What the policies that keep each arm's whole empirical law share. They ignore features."""
+"""The state of the policies that keep each arm's whole empirical law. They ignore features."""
 
-import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,11 +10,7 @@ from jaxbandit._core import faults, feedback
 from jaxbandit._core.pytrees import as_setting, put, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.tallies import Tallies
-from jaxbandit._policies.base import Policy
-from jaxbandit._policies.choice import Choice
-from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.pulls import Pulls
-from jaxbandit.losses import checked_reward
 
 
 class TallyState(NamedTuple):
@@ -32,42 +28,33 @@ class TallyState(NamedTuple):
         flags = jnp.array(False), jnp.array(False), as_setting(stray_fault)
         return cls(Pulls.start(spec.arms), Tallies.start(spec), risks, horizon, *flags)
 
+    def commit(self, arm: Array) -> "TallyState":
+        return self._replace(pulls=self.pulls.commit(arm))
+
+    def learn(
+        self,
+        arm: Array,
+        reward: Array,
+        allowed: Callable[[Array], tuple[Array, Array]],
+        risk: Callable[["TallyState", Array], Array],
+    ) -> "TallyState":
+        """Tally a reward, and renew the arm's entry of `risks` as `risk(state, arm)`.
+
+        `allowed` gives the nearest reward that the policy allows, and whether that is another.
+        """
+        arm, known = feedback.known_arm(arm, len(self.risks))
+        reward, finite = feedback.finite("the reward", reward, (), self.risks.dtype)
+        sound = known & finite
+        reward, strayed = allowed(jnp.where(sound, reward, 0))
+        state = self._replace(
+            pulls=self.pulls.learn(jnp.where(sound, arm, -1)),
+            tallies=self.tallies.add(arm, reward.astype(self.risks.dtype), sound),
+            strayed=self.strayed | (sound & strayed),
+            rejected=self.rejected | ~sound,
+        )
+        renewed = jnp.where(sound, risk(state, arm), take(state.risks, arm))
+        return state._replace(risks=put(state.risks, arm, renewed))
+
     def fault_flags(self) -> dict[str, Array]:
         flags = {faults.REJECTED: self.rejected, faults.HISTORY_FULL: self.tallies.full}
         return {str(self.stray_fault): self.strayed, **flags}
-
-
-class TallyPolicy(Policy):
-    def commit(self, state: TallyState, features: Array, choice: Choice) -> TallyState:
-        return state._replace(pulls=state.pulls.commit(choice.arm))
-
-    def learn(
-        self, state: TallyState, features: Array, choice: Choice, reward: Array
-    ) -> TallyState:
-        arm, known = feedback.known_arm(choice.arm, len(state.risks))
-        reward, possible = checked_reward(self._measure_of_arms(), reward, state.risks.dtype)
-        sound = known & possible
-        reward, strayed = self._allowed(jnp.where(sound, reward, 0))
-        state = state._replace(
-            pulls=state.pulls.learn(jnp.where(sound, arm, -1)),
-            tallies=state.tallies.add(arm, reward.astype(state.risks.dtype), sound),
-            strayed=state.strayed | (sound & strayed),
-            rejected=state.rejected | ~sound,
-        )
-        renewed = jnp.where(sound, self._risk(state, arm), take(state.risks, arm))
-        return state._replace(risks=put(state.risks, arm, renewed))
-
-    def declare(self) -> Declaration:
-        return super().declare()._replace(measure=self._measure_of_arms(), ignores_features=True)
-
-    @abc.abstractmethod
-    def _measure_of_arms(self) -> Any:
-        """The loss or risk measure that it maximises."""
-
-    @abc.abstractmethod
-    def _allowed(self, reward: Array) -> tuple[Array, Array]:
-        """The nearest reward that the policy allows, and whether that is another."""
-
-    @abc.abstractmethod
-    def _risk(self, state: TallyState, arm: Array) -> Array:
-        """The part of the arm's score that changes only when the arm pays."""

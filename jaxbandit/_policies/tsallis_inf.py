@@ -3,11 +3,14 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._policies.importance import ImportanceWeighted
-from jaxbandit._policies.multi_armed import ArmState
+from jaxbandit._numerics.summation import Sum
+from jaxbandit._policies.base import RandomisedPolicy
+from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.importance import add_losses
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
 
 
-class TsallisINF(ImportanceWeighted):
+class TsallisINF(MultiArmedPolicy, RandomisedPolicy):
     """A policy that is near optimal both on arms with fixed laws and against an adversary.
 
     It ignores features. In round t it plays an arm with the probability below, where x is the one
@@ -50,6 +53,14 @@ class TsallisINF(ImportanceWeighted):
         gaps = jnp.where(mask, gaps, 0)
         weights = jnp.where(mask, (gaps + _normaliser(gaps, mask)) ** -2, 0)
         return weights / jnp.sum(weights)
+
+    def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
+        return super().choose(state, key, features, mask)._replace(memo=jnp.asarray(mask, bool))
+
+    def _add(
+        self, state: ArmState, choice: Choice, reward: Array, sound: Array
+    ) -> tuple[Sum, Array]:
+        return add_losses(state.totals, choice, reward, sound)
 
 
 def _normaliser(gaps: Array, mask: Array) -> Array:

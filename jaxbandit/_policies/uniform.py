@@ -44,4 +44,4 @@ class Uniform(Policy):
         return ()
 
     def declare(self) -> Declaration:
-        return Declaration(keeps_to_set=True)
+        return super().declare()._replace(keeps_to_set=True)

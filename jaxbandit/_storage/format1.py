@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxbandit._policies.auto.policy import AutoState
-from jaxbandit._policies.estimating import FitState
+from jaxbandit._policies.fit_state import FitState
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._storage.state_schema import children, joined, leaf_names
 from jaxbandit.estimators import Estimate

@@ -18,7 +18,7 @@ from jaxbandit._policies.auto.policy import AutoState
 from jaxbandit._policies.auto.residuals import Residuals
 from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.dirichlet_thompson import Histograms
-from jaxbandit._policies.estimating import FitState
+from jaxbandit._policies.fit_state import FitState
 from jaxbandit._policies.forgetful_means import Discounted, Windowed
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._policies.pulls import Pulls

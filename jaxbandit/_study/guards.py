@@ -18,12 +18,13 @@ from jax.custom_derivatives import SymbolicZero
 from jaxbandit._core.overrides import outlives_formula, overridden
 from jaxbandit._core.pytrees import captured, children, nodes_of
 from jaxbandit._engine.game import is_void
-from jaxbandit._policies.base import Policy
+from jaxbandit._policies.base import IndexPolicy, Policy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.declaration import Declaration
-from jaxbandit._policies.wrapper import PolicyWrapper
+from jaxbandit._policies.wrapper import PolicyWrapper, plays_scores
 from jaxbandit.actions import Ellipsoid
-from jaxbandit.envs import Env, EnvWrapper, Round
+from jaxbandit.envs import Env, Round
+from jaxbandit.envs._wrapper import EnvWrapper
 from jaxbandit.estimators import Estimate, Estimator
 
 _CURVATURE = (
@@ -33,10 +34,10 @@ _CURVATURE = (
     'refit_growth, or an estimator other than Lazy with metric="global". '
     "If your own loss has a continuous curvature, set its smooth_curvature to True"
 )
+_ARGMAX = "plays an argmax, whose choices have no gradient. Wrap it in Softmax(policy, temperature)"
 _CHOICE = (
-    "{name} does not give continuous probabilities of its choices. Wrap an index policy in "
-    "Softmax(policy, temperature). For any other, compare its settings with sweep, or write its "
-    "rule as a RandomisedPolicy whose probabilities are continuous"
+    "does not give continuous probabilities of its choices. Compare its settings with sweep, or "
+    "write its rule as a RandomisedPolicy whose probabilities are continuous"
 )
 _VOID = (
     "whether a choice counts may jump with the environment's parameters. Use finite differences "
@@ -60,7 +61,8 @@ _REWARD_LAW = (
 class GuardedPolicy(PolicyWrapper):
     def choose(self, state: Any, key: Array, features: Array, mask: Array) -> Choice:
         name, shown = type(self.inner).__name__, (state, key, features, mask)
-        refuse(_CHOICE.format(name=name), self.inner.undifferentiable(*shown))
+        reason = _ARGMAX if plays_scores(self.inner) else _CHOICE
+        refuse(f"{name} {reason}", self.inner.undifferentiable(*shown))
         _doubt_heirs(self.inner, "choose", lambda: self.inner.choose(*shown))
         return self.inner.choose(*shown)
 
@@ -115,7 +117,8 @@ def _doubt_heirs(part: Policy | Env, method: str, call: Callable[[], Any]) -> No
     if method in overridden(type(part), since="undifferentiable"):
         _doubt(part, method, "undifferentiable", captured(call))
     for held in nodes_of(Policy | Env, children(part)):
-        _doubt_heirs(held, method, call)
+        if not isinstance(held, IndexPolicy):  # `Softmax` reads its scores, and not its choice.
+            _doubt_heirs(held, method, call)
 
 
 def _doubt(heir: Any, method: str, claim: str, values: Any) -> None:

@@ -27,7 +27,6 @@ from jaxbandit.envs._replay import Replay
 from jaxbandit.envs._scripted import Scripted
 from jaxbandit.envs._supervised import Supervised, king_county, mushroom
 from jaxbandit.envs._table import Table, synthetic_crop
-from jaxbandit.envs._wrapper import EnvWrapper
 
 __all__ = [
     "Adversarial",
@@ -40,7 +39,6 @@ __all__ = [
     "DiscreteNoise",
     "Drifting",
     "Env",
-    "EnvWrapper",
     "Gaussian",
     "GaussianNoise",
     "Linear",

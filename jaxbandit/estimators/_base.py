@@ -163,7 +163,7 @@ class Estimator(Declares):
 
     def widths(self, state: Estimate, features: ArrayLike) -> Float[Array, " K"]:
         """Give √(xᵀH⁻¹x) for each row x of `features`: how uncertain its prediction is."""
-        return state.metric.widths(_rows(state, features))
+        return self._widths(state, _rows(state, features))
 
     def sample(self, state: Estimate, key: PRNGKeyArray, scale: Real = 1.0) -> Array:
         """Draw θ from N(θ̂, scale² H⁻¹) with the random `key`, as Thompson sampling does."""
@@ -192,6 +192,13 @@ class Estimator(Declares):
         if self.metric == "global":
             return theta, sample.added_to(state.metric, sample.weight), fit
         return theta, self._local_metric(state, sample, theta, fit), fit
+
+    def _widths(self, state: Estimate, rows: Array) -> Float[Array, " K"]:
+        return state.metric.widths(rows)
+
+    def _covariance(self, state: Estimate) -> Float[Array, "d d"]:
+        """The matrix of which the squared widths are quadratic forms."""
+        return state.metric.solve_rows(jnp.eye(len(state.theta), dtype=state.theta.dtype))
 
     def _check_ridge(self, name: str, ridge: Real) -> None:
         checks.positive(name, ridge)

@@ -15,9 +15,9 @@ from jaxbandit._policies.base import Policy
 from jaxbandit._policies.beta_thompson import BetaThompson
 from jaxbandit._policies.cvar_ucb import UUCB, CVaRUCB
 from jaxbandit._policies.dirichlet_thompson import DirichletThompson
+from jaxbandit._policies.fitted import Thompson
 from jaxbandit._policies.kl_ucb import KLUCB
 from jaxbandit._policies.linucb import LinUCB
-from jaxbandit._policies.sampling import Thompson
 from jaxbandit._policies.ucb import UCB
 from jaxbandit._policies.uniform import Uniform
 from jaxbandit.actions import Ball

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxbandit._core import checks
 from jaxbandit._numerics.linalg import largest_gain
-from jaxbandit._policies.base import Policy, innermost
+from jaxbandit._policies.base import Policy, layers
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.explore_then_commit import default_pulls
 
@@ -221,7 +221,8 @@ def linear_bound(
             'bonus="global" and neither a projection nor lazy refits. Neither may forget, and '
             "a subclass may not override how they learn or choose, nor the formula of their loss"
         )
-    (estimator,), scored = declared.estimators, innermost(policy)
+    (estimator,) = declared.estimators
+    scored = next(each for each in layers(policy) if hasattr(each, "theta_bound"))
     dim *= arms if declared.per_arm else 1
     if gap is not None:
         checks.positive("gap", gap)

@@ -14,7 +14,7 @@ from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import children, nodes_of
 from jaxbandit._numerics.arrow import AnyMetric
-from jaxbandit._policies.base import Policy, innermost
+from jaxbandit._policies.base import Policy, layers
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
 from jaxbandit.estimators import Estimate, Estimator
@@ -131,7 +131,7 @@ def _model(policy: Any, sigma: float | None, delta: float | None) -> _Model:
     if any(getattr(each, name, None) is not None for each in estimators for name in _FORGETTING):
         raise ValueError("this analysis is of a fixed θ*, so leave out discount and window")
     # A wrapper such as Softmax has its policy's.
-    holders = [policy, *nodes_of(Policy, children(policy)), innermost(policy)]
+    holders = [*layers(policy), *nodes_of(Policy, children(policy))]
 
     def setting(name: str, given: float | None, default: float) -> float:
         own = next((getattr(each, name) for each in holders if hasattr(each, name)), default)

@@ -10,9 +10,9 @@ from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import as_setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Policy, innermost, with_field
+from jaxbandit._policies.base import Policy, layers, with_field
 from jaxbandit._policies.choice import Choice
-from jaxbandit._policies.convex_linucb import ConvexUCB, curvature_bounds
+from jaxbandit._policies.convex_linucb import curvature_bounds
 from jaxbandit._reports.style import axes_or_new, plain_legend
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
@@ -77,7 +77,7 @@ def plot_confidence_sets(
 
 
 def _variants(policy: Policy) -> dict[str, Any]:
-    if not isinstance(inner := innermost(policy), ConvexUCB):
+    if (inner := next((p for p in layers(policy) if hasattr(p, "bonus")), None)) is None:
         return {"confidence set": policy}
     names = ["local", "global"][: 2 if curvature_bounds(inner.loss, inner.reward_range) else 1]
     return {name: with_field(policy, "bonus", as_setting(name)) for name in names}

@@ -23,7 +23,7 @@ from jaxbandit._policies.auto.units import Units
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.declaration import Declaration
-from jaxbandit._policies.estimating import played
+from jaxbandit._policies.rule import played
 from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._sample import Sample, map_blocks
 from jaxbandit.estimators._two_step import OneStep, TwoStep
@@ -189,7 +189,7 @@ class AutoBandit(Policy):
         return AutoState(units, after, noise, *counts, self._alike(state, features, mask), gram)
 
     def declare(self) -> Declaration:
-        return Declaration(self.loss, per_arm=self.per_arm, scores_rows=True, takes_one_hot=True)
+        return super().declare()._replace(scores_rows=True, takes_one_hot=True)
 
     def _estimator(self, units: Units, noise: Residuals) -> OneStep:
         """A new ridge or prior takes effect at its next refit."""
