@@ -387,7 +387,7 @@ def from_function(fn: Callable[..., Array], /, **params: Any) -> Loss:
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of (y, xi), got {fn!r}")
-    return _FunctionLoss({name: as_setting(value) for name, value in params.items()}, fn)
+    return _FunctionLoss({name: as_setting(value, name) for name, value in params.items()}, fn)
 
 
 class _FunctionLoss(Loss):

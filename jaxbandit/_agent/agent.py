@@ -21,12 +21,14 @@ from jaxbandit._agent.learner import Learner
 from jaxbandit._agent.ledger import Ledger
 from jaxbandit._agent.recipe import built, recipe_of
 from jaxbandit._core import checks, faults
+from jaxbandit._core.edits import may_be_edited
 from jaxbandit._frames.columns import check_columns, names_in, numbers
 from jaxbandit._frames.propensities import propensities
 from jaxbandit._policies.base import Policy
+from jaxbandit._storage import probes
 from jaxbandit._storage.settings import describe, differences
 
-_NO_COINCIDENCE = 8  # Rows.
+_NO_COINCIDENCE = 8  # Fewer rows than this may well repeat an earlier batch by chance.
 _REFUSALS = {
     faults.REJECTED: "its loss is not defined for it, as for a negative count, or it needs the "
     "probability of the choice, as Exp3 and TsallisINF do",
@@ -86,18 +88,21 @@ class Agent:
         checks.integer("seed", seed)
         checks.integer("horizon", horizon, minimum=1)
         arms = arguments.labels(arms)
-        settings = {"policy": describe(policy), "seed": int(seed), "horizon": int(horizon)}
+        settings = {"seed": int(seed), "horizon": int(horizon)}
+        answers = probes.answers(policy) if path is not None and may_be_edited(policy) else {}
+        described = {"policy": describe(policy), "probes": answers}
         journal = Journal(None if path is None else Path(path).expanduser())
         with journal.transaction():
             if (stored := journal.settings()) is None:
-                journal.create(settings | {"recipe": recipe_of(policy), "arms": arms})
+                journal.create(settings | described | {"recipe": recipe_of(policy), "arms": arms})
                 journal.append([Event("add", time.time(), arm=arm) for arm in arms])
         self._attach(journal, policy, settings)
         if stored is None:
             return
         if describe(arms) not in (stored["arms"], describe(self.arms)):
             settings["arms"] = describe(arms)
-        if change := next(differences({n: stored[n] for n in settings}, settings, "", True), None):
+        others = differences({name: stored[name] for name in settings}, settings, "", code=True)
+        if change := probes.change(stored, described) or next(others, None):
             self.close()
             raise ValueError(
                 f"{path} is the log of another agent: {change}. Go on with it by Agent.open(path), "
@@ -338,7 +343,7 @@ class Agent:
             self._ledger.enter(event)
 
     def _learner_with_room(self, rows: list[Context]) -> Learner:
-        """Level with the ledger, and of the sizes that it has after choices in these contexts."""
+        """A learner that knows the whole ledger, and has room for choices in these contexts."""
         ledger = self._ledger
         for row in rows:
             ledger.encoding.check(row)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import plain
 
 
 def known_arm(arm: Any, arms: int) -> tuple[Array, Array]:
@@ -21,7 +22,7 @@ def known_arm(arm: Any, arms: int) -> tuple[Array, Array]:
 
 def finite(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> tuple[Array, Array]:
     """The value as floats, and whether all of them are finite."""
-    array = jnp.asarray(value, dtype)
+    array = jnp.asarray(plain(name, value), dtype)
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
     checks.finite(name, value)

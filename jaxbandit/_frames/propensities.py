@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import plain
 from jaxbandit._frames.columns import check_columns, numbers
 
 
@@ -45,7 +46,7 @@ def for_each_row(log: pd.DataFrame, name: str, given: Any) -> np.ndarray:
         raise ValueError(
             f"{name} has another index than the log. To go by position, pass its values"
         )
-    if np.shape(given) not in ((), (len(log),)):
+    if np.shape(given := plain(name, given)) not in ((), (len(log),)):
         raise ValueError(
             f"{name} must have one number for each of {len(log):,} rows, got {np.shape(given)}"
         )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxbandit._core import checks, feedback
+from jaxbandit._core.containers import plain
 from jaxbandit._core.overrides import overridden
 from jaxbandit._core.pytrees import Real, take
 from jaxbandit._core.spec import Spec
@@ -112,7 +113,7 @@ def played(loss: Any, rows: Array, choice: Choice, reward: Any) -> tuple[Array, 
 
 
 def _rows(state: FitState, features: Any) -> Float[Array, "K d"]:
-    rows = jnp.asarray(features, state.horizon.dtype)
+    rows = jnp.asarray(plain("features", features), state.horizon.dtype)
     if rows.ndim != 2 or len(rows) != len(state.pulls.chosen):
         raise ValueError(
             f"features must have shape ({len(state.pulls.chosen)}, d), got {rows.shape}"

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbandit._core import checks, faults
+from jaxbandit._core.containers import plain
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import Real, repeat, setting
@@ -233,7 +234,7 @@ def _update(estimator: Estimator, state: Estimate, sample: Sample) -> tuple[Arra
 
 
 def _rows(state: Estimate, features: ArrayLike) -> Array:
-    features, theta = jnp.asarray(features, state.theta.dtype), state.theta
+    features, theta = jnp.asarray(plain("features", features), state.theta.dtype), state.theta
     if features.ndim != 2 or features.shape[-theta.ndim :] != theta.shape:
         wanted = theta.shape if theta.ndim == 2 else f"(K, {len(theta)})"
         raise ValueError(f"features must have shape {wanted}, got {features.shape}")

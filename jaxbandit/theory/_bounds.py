@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import plain
 from jaxbandit._numerics.linalg import largest_gain
 from jaxbandit._policies.base import Policy, layers
 from jaxbandit._policies.declaration import Declaration
@@ -246,6 +247,6 @@ def potential_bound(t: np.ndarray, dim: int, ridge: float, action_bound: float) 
 
 
 def _gaps(gaps: ArrayLike) -> np.ndarray:
-    delta = np.asarray(gaps, float)
+    delta = np.asarray(plain("gaps", gaps), float)
     checks.gaps(delta)
     return delta

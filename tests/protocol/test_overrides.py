@@ -249,3 +249,14 @@ def test_a_gradient_in_what_makes_a_choice_void_is_refused():
 
     with pytest.raises(ValueError, match="whether a choice counts"):
         slope_of(lambda x: (Coin(0.5), subclass_of(Picky(x), undifferentiable=undifferentiable)))
+
+
+def test_an_agents_log_refuses_an_edited_loss(tmp_path):
+    def policy(power):
+        loss = subclass_of(jb.losses.Mean(), __call__=lambda self, y, xi: (y - xi) ** power)
+        return jb.AutoBandit(loss)
+
+    for _ in range(2):
+        jb.Agent(policy(2), ["a"], tmp_path / "log").close()
+    with pytest.raises(ValueError, match=r"policy\.loss gives other numbers"):
+        jb.Agent(policy(4), ["a"], tmp_path / "log")
