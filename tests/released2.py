@@ -36,6 +36,20 @@ def network(key):
     return eqx.nn.MLP(DIM, "scalar", width_size=4, depth=1, key=key)
 
 
+def fixed_network():
+    """Its weights are among the stored settings, so they must not depend on how a draw rounds."""
+    rng = np.random.default_rng(0)
+
+    def filled(leaf):
+        return (
+            leaf
+            if callable(leaf)
+            else jnp.asarray(np.float32(rng.integers(-4, 9, leaf.shape) / 16))
+        )
+
+    return jax.tree.map(filled, eqx.filter_eval_shape(lambda: network(jax.random.key(0))))
+
+
 class Bolder(jb.LinUCB):
     """A user's subclass, with a field and a radius of its own."""
 
@@ -220,7 +234,7 @@ ESTIMATORS = {
     "bare_ridge": estimators.Ridge(per_arm=True),
     "bare_exact": estimators.Exact(from_function(pseudo_huber, width=1), reg=0.5),
     "bare_ogd": estimators.OGD(Entropic(-0.5)),
-    "bare_network": estimators.Gradient(LOSS, network(jax.random.key(1)), optax.adam(0.02)),
+    "bare_network": estimators.Gradient(LOSS, fixed_network(), optax.adam(0.02)),
 }
 
 

@@ -139,16 +139,15 @@ def test_replay_keeps_the_rows_of_the_picked_arm_and_says_when_the_log_ends():
     "odds", [pytest.param([1 / 3] * 3, marks=pytest.mark.validate), [0.6, 0.2, 0.2]]
 )
 def test_replay_agrees_with_direct_simulation(odds, fewer):
-    count = 200_000 // fewer
     rng, weights = np.random.default_rng(0), np.array([[0, 0.3], [1, 0], [-1, 0]])
-    rows = np.c_[rng.choice([-1.0, 1.0], count), np.ones(count)]
-    rewards = rows @ weights.T + rng.normal(size=(count, 3))
-    log = logged(rng, count, odds, lambda arms: rewards[np.arange(len(arms)), arms])
+    rows = np.c_[rng.choice([-1.0, 1.0], 200_000), np.ones(200_000)]
+    rewards = rows @ weights.T + rng.normal(size=(200_000, 3))
+    log = logged(rng, 200_000, odds, lambda arms: rewards[np.arange(len(arms)), arms])
     log = log.assign(x=rows[:, 0], one=1)
     replay = jb.envs.Replay(log, **COLUMNS, propensity="p", context=["x", "one"])
     policy = jb.Thompson(Mean(), per_arm=True)
     played = [
-        jb.simulate(policy, env, 60, 2000 // min(fewer, 4), record=("reward", "action")).squeeze()
+        jb.simulate(policy, env, 60, 2000 // fewer, record=("reward", "action")).squeeze()
         for env in (replay, jb.envs.Supervised(rows, rewards))
     ]
     for early in (10, 60):
