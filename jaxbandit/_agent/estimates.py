@@ -11,14 +11,11 @@ from jaxbandit.envs._table import cell_risk
 
 
 def estimates(ledger: Ledger, policy: Policy, fitted: Any) -> pd.DataFrame:
-    places = pd.Categorical(
-        [ledger.places[each.arm] for each in ledger.choices], range(len(ledger.places))
-    )
+    places = [ledger.places[each.arm] for each in ledger.choices]
     rewards = pd.Series([ledger.rewards.get(id) for id in range(len(places))], dtype=float)
-    arms = rewards.groupby(places, observed=False)
-    table = pd.DataFrame(
-        {"n": arms.count(), "pending": arms.size() - arms.count(), "mean": arms.mean()}
-    )
+    arms = rewards.groupby(pd.Categorical(places, range(len(ledger.places))), observed=False)
+    paid = arms.count()
+    table = pd.DataFrame({"n": paid, "pending": arms.size() - paid, "mean": arms.mean()})
     if (measure := policy.declaration().measure) is not None:
         risks = [cell_risk(measure, own.dropna().to_numpy()) for _, own in arms]
         table["risk"] = np.where(table["n"] > 0, risks, np.nan)

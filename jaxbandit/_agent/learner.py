@@ -67,9 +67,8 @@ class Learner:
         return int(arm), probability
 
     def fitted(self, context: Context) -> Any:
-        return self._compiled.fitted(
-            self._calls, self._memory.state, self._ledger.encoding.vector(context)
-        )
+        row = self._ledger.encoding.vector(context)
+        return self._compiled.fitted(self._calls, self._memory.state, row)
 
     def _block(self, steps: list[tuple[int, bool]]) -> Step:
         ledger = self._ledger

@@ -43,9 +43,8 @@ class Ledger:
 
     def holds(self, batch: list[Event]) -> bool:
         """Whether one earlier call gave these very choices and rewards."""
-        wanted = [
-            (c.arm, c.context, r.reward) for c, r in zip(batch[::2], batch[1::2], strict=True)
-        ]
+        pairs = zip(batch[::2], batch[1::2], strict=True)
+        wanted = [(choice.arm, choice.context, paid.reward) for choice, paid in pairs]
         calls = itertools.groupby(enumerate(self.choices), lambda pair: pair[1].time)
         return any(
             wanted == [(c.arm, c.context, self.rewards.get(id)) for id, c in call]

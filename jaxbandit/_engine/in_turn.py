@@ -5,22 +5,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import blank, put
-from jaxbandit._engine.job import Job, Outcome, Saved, Span, as_saved, plain_loop
+from jaxbandit._engine.job import ANY_SPAN, Job, Outcome, Saved, Span, as_saved, plain_loop
 from jaxbandit._engine.program import Program
 
 _ROWS = 2**16  # The most rows of records that one call returns.
 
 
-def compile_in_turn(
-    job: Job,
-    width: int,
-    compile: Callable[..., Callable[..., Any]],
-    loop: Callable[..., Any] = plain_loop,
-) -> Program:
+def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_loop) -> Program:
     """`compile(fn, *args)` returns an equal of `fn`, and `loop` is an equal of `plain_loop`."""
     rows, (position, outcome) = min(job.kept, _ROWS), job.shapes(lockstep=False)
     records = jax.tree.map(lambda a: a.update(shape=(rows, *a.shape[1:])), outcome.records)
@@ -35,5 +29,4 @@ def compile_in_turn(
         return lax.fori_loop(jnp.int32(0), span.count, run, (saved, outcomes))
 
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in jax.eval_shape(as_saved, position)]
-    span = Span(*map(np.int32, (0, 1, 0, 1)))
-    return Program(compile(play, job, span, shapes), shapes, width, rows, False)
+    return Program(compile(play, job, ANY_SPAN, shapes), shapes, width, rows, False)

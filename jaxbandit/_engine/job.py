@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._core.pytrees import blank, is_key, put, repeat, restored_key
+from jaxbandit._core.pytrees import is_key, put, repeat, restored_key
 from jaxbandit._engine.game import Game, Position, round_key
 from jaxbandit._engine.jax_settings import JaxSettings
 
@@ -33,6 +33,9 @@ class Span(NamedTuple):
     count: Any
     begin: Any
     end: Any
+
+
+ANY_SPAN = Span(*map(np.int32, (0, 1, 0, 1)))  # An example to compile for. Only its types matter.
 
 
 class Seed(eqx.Module):
@@ -93,8 +96,8 @@ class Job(eqx.Module):
             # Each round overwrites the one before in its row, so the last of the row stays.
             return put(kept, self._row(t) - first_row, seen)
 
-        seen = jax.tree.map(_one_row, self.shapes(lockstep)[1].records)
-        start = position, blank(seen, rows)
+        records = self.shapes(lockstep)[1].records
+        start = position, jax.tree.map(lambda a: jnp.zeros((rows, *a.shape[1:]), a.dtype), records)
         position, kept = loop(self.game.play, keep, rounds_key, start, span.begin, span.end)
         return as_saved(position), Outcome(kept, self.game.final_faults(rounds_key, position))
 
@@ -136,21 +139,16 @@ def _resumed(going_on: Array, saved: Saved, fresh: Position) -> Position:
     return jax.tree.unflatten(structure, map(restored_key, arrays, leaves))
 
 
-def _one_row(rows: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
-
-
 @functools.lru_cache(maxsize=1024)
 def _shapes_of(structure: Any, lockstep: bool, settings: Any) -> tuple[Position, Outcome]:
+    """`settings` is not read. It keeps the cache from mixing shapes with and without x64, say."""
+
+    def one_round(job: Job) -> tuple[Position, Outcome]:
+        position, key = job.game.start(job.seed.key(), lockstep)
+        after, seen = job.game.play(key, position, jnp.int32(0))
+        return position, Outcome(repeat(seen, job.kept), job.game.final_faults(key, after))
+
     leaves = [jax.ShapeDtypeStruct(*leaf) for leaf in structure[1]]
-    # In the context of the threads, so that they find these traces in JAX's cache.
+    # Trace under the settings that the threads will use, so that they hit JAX's cache of traces.
     with JaxSettings.current().entered(), jax.disable_jit(False):
-        return jax.eval_shape(
-            lambda job: _shapes(job, lockstep), jax.tree.unflatten(structure[0], leaves)
-        )
-
-
-def _shapes(job: Job, lockstep: bool) -> tuple[Position, Outcome]:
-    position, key = job.game.start(job.seed.key(), lockstep)
-    after, seen = job.game.play(key, position, jnp.int32(0))
-    return position, Outcome(repeat(seen, job.kept), job.game.final_faults(key, after))
+        return jax.eval_shape(one_round, jax.tree.unflatten(structure[0], leaves))

@@ -4,11 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from jaxbandit._engine.job import Job, Outcome, Saved, Span, plain_loop
+from jaxbandit._engine.job import ANY_SPAN, Job, Outcome, Saved, Span, plain_loop
 from jaxbandit._engine.program import Program
 
 _ROWS = 256  # The most rows of records that the device holds at a time.
@@ -22,19 +21,16 @@ def compile_in_lockstep(job: Job, width: int) -> Program:
         key = jax.random.fold_in(job.seed.key(), span.first + index)
         return job.advance(key, span, saved, rows, lockstep=True, loop=plain_loop)
 
-    span = Span(*map(np.int32, (0, 1, 0, 1)))
-    shapes, axes = _batched_leaves(
-        lambda job, span, i: run(job, span, i, None)[0], job, span, width
-    )
+    shapes, axes = _batched_leaves(lambda job, span, i: run(job, span, i, None)[0], job, width)
 
     def play(job: Job, span: Span, saved: Saved) -> tuple[Saved, Outcome]:
         indices = jnp.arange(width, dtype=jnp.int32)
         return jax.vmap(run, (None, None, 0, axes), (axes, 0))(job, span, indices, saved)
 
-    return Program(jax.jit(play).lower(job, span, shapes).compile(), shapes, width, rows, True)
+    return Program(jax.jit(play).lower(job, ANY_SPAN, shapes).compile(), shapes, width, rows, True)
 
 
-def _batched_leaves(run: Any, job: Job, span: Span, width: int) -> tuple[Saved, list[int | None]]:
+def _batched_leaves(run: Any, job: Job, width: int) -> tuple[Saved, list[int | None]]:
     """The shapes of a saved position, and the axis over runs of each leaf that has one.
 
     A counter that all runs share must stay one number, or a branch on it would be taken both ways.
@@ -53,7 +49,7 @@ def _batched_leaves(run: Any, job: Job, span: Span, width: int) -> tuple[Saved, 
     def batch(job: Job, span: Span) -> Saved:
         return jax.vmap(lambda i: spy(i, run(job, span, i)))(jnp.arange(width, dtype=jnp.int32))
 
-    shapes = jax.eval_shape(batch, job, span)
+    shapes = jax.eval_shape(batch, job, ANY_SPAN)
     return [
         jax.ShapeDtypeStruct(like.shape[axis is None :], like.dtype)
         for like, axis in zip(shapes, axes, strict=True)

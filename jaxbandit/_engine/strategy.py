@@ -3,8 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ import psutil
 from jaxbandit._engine.cpu import draws, kernel, threefry
 from jaxbandit._engine.in_turn import compile_in_turn
 from jaxbandit._engine.jax_settings import is_set
-from jaxbandit._engine.job import Job
+from jaxbandit._engine.job import Job, plain_loop
 from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._engine.program import Program
 
@@ -80,24 +79,17 @@ def compile_program(strategy: Strategy, job: Job) -> Program:
     if is_set("disable_jit"):
         # Plain Python, one run at a time, so that a debugger sees plain values.
         return compile_in_turn(job, 1, compile=lambda fn, *_: fn)
-    for attempt in () if strategy.lockstep else _cpu_attempts(job, strategy.width):
+    if strategy.lockstep:
+        return compile_in_lockstep(job, strategy.width)
+    # The fastest comes first. Some samplers, and states that hold a key, refuse the unrolled keys.
+    # Both shortcuts draw under `vmap`, where generators other than Threefry give other numbers.
+    shortcuts: list[Any] = [threefry.loop_unrolled, draws.loop_in_blocks]
+    for loop in [*shortcuts, plain_loop] if job.seed.generator == "threefry2x32" else [plain_loop]:
         try:
-            return attempt()
+            return compile_in_turn(job, strategy.width, _as_one_kernel_if_possible, loop)
         except Exception as error:  # If the cause is in users' code, it comes again below.
             _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
-    return compile_in_lockstep(
-        job, strategy.width if strategy.lockstep else min(strategy.width, 32)
-    )
-
-
-def _cpu_attempts(job: Job, width: int) -> Iterator[Callable[[], Program]]:
-    attempt = partial(compile_in_turn, job, width, _as_one_kernel_if_possible)
-    # Under `vmap`, other generators give other numbers.
-    if job.seed.generator == "threefry2x32":
-        yield partial(attempt, threefry.loop_unrolled)
-        # Some samplers, and states that hold a key, take only JAX's own keys.
-        yield partial(attempt, draws.loop_in_blocks)
-    yield attempt
+    return compile_in_lockstep(job, min(strategy.width, 32))
 
 
 def _as_one_kernel_if_possible(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:

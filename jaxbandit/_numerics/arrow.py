@@ -126,9 +126,8 @@ def plus_outer(gram: Gram, x: Float[Array, " d"], weight: Array) -> Gram:
     """Add w x xᵀ."""
     if not isinstance(gram, Arrow):
         return gram + jnp.outer(weight * x, x)
-    return Arrow(
-        gram.main + weight * x**2, gram.border + jnp.where(is_last(x), 0, weight * x * x[-1])
-    )
+    main = gram.main + weight * x**2
+    return Arrow(main, gram.border + jnp.where(is_last(x), 0, weight * x * x[-1]))
 
 
 def quadratic_forms(gram: Gram, rows: Float[Array, "K d"]) -> Float[Array, " K"]:

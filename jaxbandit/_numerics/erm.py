@@ -48,9 +48,8 @@ class Problem(eqx.Module):
         if may_be_edited(self.loss):  # It may close over a value that is being differentiated.
             return self._implicitly(objective, start, guess)
         problem, fixed, start = lax.stop_gradient((self, objective, start))
-        return with_derivatives_of(
-            _solve_again, (self, objective), problem.solve(fixed, start, guess)
-        )
+        solution = problem.solve(fixed, start, guess)
+        return with_derivatives_of(_solve_again, (self, objective), solution)
 
     def _implicitly(self, objective: Objective, start: Array, guess: Expansion | None) -> Solution:
         def solve(_: Any, start: Array) -> tuple[Array, Any]:
@@ -59,16 +58,13 @@ class Problem(eqx.Module):
             return theta, jax.tree.map(lambda leaf: leaf.astype(theta.dtype), rest)
 
         def solve_linear(product: Callable[[Array], Array], b: Array) -> Array:
-            hessian = jax.jacfwd(product)(b)
-            return jnp.linalg.solve(hessian, b)
+            return jnp.linalg.solve(jax.jacfwd(product)(b), b)
 
-        theta, (at_theta, converged, swamped, iterations) = lax.custom_root(
-            lambda theta: self.penalised(objective)(theta).gradient,
-            start,
-            solve,
-            solve_linear,
-            has_aux=True,
-        )
+        def gradient(theta: Array) -> Array:
+            return self.penalised(objective)(theta).gradient
+
+        theta, rest = lax.custom_root(gradient, start, solve, solve_linear, has_aux=True)
+        at_theta, converged, swamped, iterations = rest
         found = Solution(theta, at_theta, converged > 0, swamped > 0, iterations.astype(jnp.int32))
         slow = objective(theta).hessian
         return found.with_hessian(with_derivatives_of(lambda _, h: h, (slow,), found.hessian))

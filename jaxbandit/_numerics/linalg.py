@@ -59,9 +59,8 @@ def gram(x: Float[Array, "d n"], weights: Float[Array, " n"]) -> Float[Array, "d
         return product()
     if x.shape[1] == 1:
         return fused()
-    return lax.platform_dependent(
-        cpu=row_by_row, default=fused if len(x) <= _SMALL_DIM else product
-    )
+    on_accelerator = fused if len(x) <= _SMALL_DIM else product
+    return lax.platform_dependent(cpu=row_by_row, default=on_accelerator)
 
 
 def safe_sqrt(square: Array) -> Array:
@@ -97,14 +96,14 @@ class Metric(NamedTuple):
     ) -> tuple["Metric", Float[Array, " d"]]:
         """Add w x xᵀ to A in O(d²), by Potter's square-root update. Also return the new A⁻¹x.
 
-        Without `compensated`, W is updated by a plain sum, which is faster but lets rounding add
-        up.
+        Without `compensated`, W is updated by a plain sum, which on a large matrix is several times
+        faster, but lets rounding add up.
         """
-        white = dot(self.root.value, x)
+        root, white = self.root, self.whiten(x)
         solved, growth = self.colour(white), weight * dot(white, white)
         shrink = weight / (1 + growth + jnp.sqrt(1 + growth))
         change = jnp.outer(-shrink * white, solved)
-        root = self.root.plus(change) if compensated else self.root.plus_plainly(change)
+        root = root.plus(change) if compensated else root._replace(value=root.value + change)
         return Metric(root, self.gain.plus(jnp.log1p(growth))), solved / (1 + growth)
 
     def whiten(self, v: Float[Array, " d"]) -> Float[Array, " d"]:
@@ -185,9 +184,8 @@ def _inverse_root(matrix: Float[Array, "d d"], ridge: Real) -> Float[Array, "d d
             rest = rest[1:] - jnp.outer(rows[j][j + 1 : dim], rows[j])
         return jnp.stack(rows)[:, dim:]
 
-    return lax.platform_dependent(
-        cpu=looped, default=unrolled if dim <= _SMALL_DIM else partial(_cholesky, matrix)
-    )
+    on_accelerator = unrolled if dim <= _SMALL_DIM else partial(_cholesky, matrix)
+    return lax.platform_dependent(cpu=looped, default=on_accelerator)
 
 
 def _cholesky(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:

@@ -28,13 +28,6 @@ class Sum(NamedTuple):
         """
         return self.plus(term - (1 - jnp.asarray(discount, term.dtype)) * self.value)
 
-    def plus_plainly(self, term: Array) -> "Sum":
-        """Add without compensation, for a caller that bounds the error itself.
-
-        On a large array, this is several times faster than `plus`.
-        """
-        return Sum(self.value + term, self.excess)
-
 
 def discounted_count(discount: Any, count: Array) -> Array:
     """1 + g + … + gⁿ⁻¹, for the discount g and a floating count n."""

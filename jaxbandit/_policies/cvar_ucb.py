@@ -34,7 +34,7 @@ class _BoundedCVaR(IndexPolicy):
         return state.pulls.warm_up(1, mask)
 
     def commit(self, state: TallyState, features: Array, choice: Choice) -> TallyState:
-        return state.commit(choice.arm)
+        return state._replace(pulls=state.pulls.commit(choice.arm))
 
     def learn(
         self, state: TallyState, features: Array, choice: Choice, reward: Array

@@ -116,7 +116,7 @@ class DirichletThompson(Policy):
         return Choice.argmax(jax.random.fold_in(key, 1), scores, mask)
 
     def commit(self, state: TallyState, features: Array, choice: Choice) -> TallyState:
-        return state.commit(choice.arm)
+        return state._replace(pulls=state.pulls.commit(choice.arm))
 
     def learn(
         self, state: TallyState, features: Array, choice: Choice, reward: Array
@@ -189,9 +189,7 @@ class DirichletThompson(Policy):
         raise ValueError(f"the reward must be {wanted}{shown}, got {reward}")
 
 
-def _inserted(
-    law: tuple[Array, Array], used: Array, atom: tuple[Array, Array]
-) -> tuple[Array, Array]:
+def _inserted(law: tuple[Array, ...], used: Array, atom: tuple[Array, ...]) -> tuple[Array, Array]:
     """The values and their weights with one more atom in its place, still rising."""
     places, place = jnp.arange(len(used)), jnp.sum(used & (law[0] <= atom[0]))
     values, weights = (

@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
-from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import RandomisedPolicy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.importance import add_losses
@@ -69,7 +68,4 @@ class Exp3(MultiArmedPolicy, RandomisedPolicy):
     def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
         return super().choose(state, key, features, mask)._replace(memo=jnp.asarray(mask, bool))
 
-    def _add(
-        self, state: ArmState, choice: Choice, reward: Array, sound: Array
-    ) -> tuple[Sum, Array]:
-        return add_losses(state.totals, choice, reward, sound)
+    _add = staticmethod(add_losses)  # The totals are estimated losses, in place of rewards.

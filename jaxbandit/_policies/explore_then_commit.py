@@ -55,11 +55,9 @@ class ExploreThenCommit(MultiArmedPolicy, IndexPolicy):
         best = mask & (means == jnp.max(jnp.where(mask, means, -jnp.inf)))
         return mask & ~(best & (chosen < jnp.max(jnp.where(best, chosen, 0))))
 
-    def _add(
-        self, state: ArmState, choice: Choice, reward: Array, sound: Array
-    ) -> tuple[Sum, Array]:
+    def _add(self, state: ArmState, choice: Choice, y: Array, sound: Array) -> tuple[Sum, Array]:
         exploring = state.pulls.learnt[choice.arm] < self._exploration(state)
-        return super()._add(state, choice, jnp.where(exploring, reward, 0), sound)
+        return super()._add(state, choice, jnp.where(exploring, y, 0), sound)
 
     def _explored_means(self, state: ArmState) -> Array:
         return state.totals.value / jnp.clip(state.pulls.learnt, 1, self._exploration(state))

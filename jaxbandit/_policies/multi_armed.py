@@ -60,11 +60,9 @@ class MultiArmedPolicy(Policy):
     def declare(self) -> Declaration:
         return super().declare()._replace(ignores_features=True)
 
-    def _add(
-        self, state: ArmState, choice: Choice, reward: Array, sound: Array
-    ) -> tuple[Sum, Array]:
+    def _add(self, state: ArmState, choice: Choice, y: Array, sound: Array) -> tuple[Sum, Array]:
         """The totals after a reward in [0, 1], and whether it was sound enough to count."""
-        return add_to_arm(state.totals, choice.arm, reward, sound), sound
+        return add_to_arm(state.totals, choice.arm, y, sound), sound
 
     def _recent(self, state: ArmState, choice: Choice, reward: Array, sound: Array) -> Any:
         return None

@@ -28,9 +28,6 @@ class TallyState(NamedTuple):
         flags = jnp.array(False), jnp.array(False), as_setting(stray_fault)
         return cls(Pulls.start(spec.arms), Tallies.start(spec), risks, horizon, *flags)
 
-    def commit(self, arm: Array) -> "TallyState":
-        return self._replace(pulls=self.pulls.commit(arm))
-
     def learn(
         self,
         arm: Array,

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import RandomisedPolicy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.importance import add_losses
@@ -57,10 +56,7 @@ class TsallisINF(MultiArmedPolicy, RandomisedPolicy):
     def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
         return super().choose(state, key, features, mask)._replace(memo=jnp.asarray(mask, bool))
 
-    def _add(
-        self, state: ArmState, choice: Choice, reward: Array, sound: Array
-    ) -> tuple[Sum, Array]:
-        return add_losses(state.totals, choice, reward, sound)
+    _add = staticmethod(add_losses)  # The totals are estimated losses, in place of rewards.
 
 
 def _normaliser(gaps: Array, mask: Array) -> Array:

@@ -1,6 +1,6 @@
 """Linear bandits: the risk of an action x is ⟨θ*, x⟩."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -29,6 +29,7 @@ class LinearEnv(Env):
 
     theta: Any = setting()
     actions: Any = setting()
+    _link_loss: ClassVar[type[Loss]] = Mean  # Its link, if it has one, turns ⟨θ*, x⟩ into a value.
 
     def __check_init__(self) -> None:
         if isinstance(self.actions, projections.Ball | projections.Box):
@@ -71,10 +72,6 @@ class LinearEnv(Env):
 
     def _actions_shape(self) -> tuple[int, ...]:
         return (1, self.actions.dim) if self._is_infinite else _draws.shape_of(self.actions)
-
-    def _link_loss(self) -> Loss:
-        """A loss whose link, if it has one, turns ⟨θ*, x⟩ into a value."""
-        return Mean()
 
 
 class _Value(eqx.Module):

@@ -11,7 +11,7 @@ from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Round
 from jaxbandit.envs._linear import LinearEnv
 from jaxbandit.envs._multi_armed import coin, coin_log_likelihood
-from jaxbandit.losses import Logistic, Loss, Poisson
+from jaxbandit.losses import Logistic, Poisson
 
 
 class Clicks(LinearEnv):
@@ -40,6 +40,8 @@ class Clicks(LinearEnv):
         [0.88, 0.27, 0.5]
     """
 
+    _link_loss = Logistic
+
     def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
         return state, coin(_draws.uniform(key), take(round.values, arm))
 
@@ -48,9 +50,6 @@ class Clicks(LinearEnv):
 
     def undifferentiable(self, state: Any, round: Round) -> Any:
         return ()
-
-    def _link_loss(self) -> Loss:
-        return Logistic()
 
 
 class Counts(LinearEnv):
@@ -78,6 +77,8 @@ class Counts(LinearEnv):
         [2.0, 5.0]
     """
 
+    _link_loss = Poisson
+
     def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
         return state, _draws.poisson(key, take(round.values, arm))
 
@@ -87,6 +88,3 @@ class Counts(LinearEnv):
 
     def undifferentiable(self, state: Any, round: Round) -> Any:
         return ()
-
-    def _link_loss(self) -> Loss:
-        return Poisson()

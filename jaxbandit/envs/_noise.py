@@ -122,9 +122,7 @@ class AsymmetricNoise(Noise):
         _check_arms("scale", self.scale, arms)
         return lax.rsqrt(self.p), lax.rsqrt(1 - self.p)
 
-    def sample(
-        self, constants: tuple[Array, Array], key: Array, action: Array, arm: Array
-    ) -> Array:
+    def sample(self, constants: Any, key: Array, action: Array, arm: Array) -> Array:
         # The density is two half-Gaussians, each with mass in proportion to its width. Inverting
         # its distribution function makes a draw continuous in p, so gradients in p are right.
         upper, lower = constants
@@ -180,9 +178,7 @@ class DiscreteNoise(Noise):
         _check_arms("outcomes", self.outcomes, arms)
         return self.outcomes - self.risks()[:, None], jnp.cumsum(self.probabilities, axis=1)
 
-    def sample(
-        self, constants: tuple[Array, Array], key: Array, action: Array, arm: Array
-    ) -> Array:
+    def sample(self, constants: Any, key: Array, action: Array, arm: Array) -> Array:
         outcomes, cumulative = take(constants, arm)
         return take(outcomes, jnp.sum(cumulative[:-1] <= _draws.uniform(key)))
 

@@ -77,13 +77,8 @@ class Scripted(Env):
         offered = self.mask.sum(axis=1)
         checks.entries("the number of arms in each round's mask", offered, "above 0", np.bool_)
         if self.comparator == "fixed":
-            always = self.mask.all(axis=0).sum()
-            checks.number(
-                'with comparator="fixed", the number of arms that are never masked',
-                always,
-                "above 0",
-                bool,
-            )
+            name = 'with comparator="fixed", the number of arms that are never masked'
+            checks.number(name, self.mask.all(axis=0).sum(), "above 0", bool)
 
     @property
     def comparator_name(self) -> str:

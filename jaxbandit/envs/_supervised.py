@@ -259,9 +259,8 @@ def _of_arms(described: Any, arms: tuple[Hashable, ...]) -> Any:
         elif not described.index.equals(pd.RangeIndex(len(described))):
             raise ValueError(f"the index of arm_features must be the arms, which are {list(arms)}")
         described, _ = encoded(pd.DataFrame(described))
-    checks.array(
-        "arm_features", described := _array("arm_features", described), K=len(arms), e=None
-    )
+    described = _array("arm_features", described)
+    checks.array("arm_features", described, K=len(arms), e=None)
     return described
 
 

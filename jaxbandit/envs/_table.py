@@ -163,13 +163,8 @@ def synthetic_crop(loss: Loss | Risk, *, price: float = 10.0) -> Table:
 def cell_risk(loss: Loss | Risk, rewards: np.ndarray) -> float:
     if len(rewards) == 0:
         return 0.0
+    # Pad with weights of 0 to a power of two, so that cells of unequal size share a compilation.
+    padding = 0, (1 << (len(rewards) - 1).bit_length()) - len(rewards)
+    values, weights = np.pad(rewards, padding, "edge"), np.pad(np.ones_like(rewards), padding)
     with jax.enable_x64(True):
-        return float(
-            risk(without_link(loss), padded(rewards, "edge"), padded(np.ones_like(rewards)))
-        )
-
-
-def padded(array: np.ndarray, mode: Any = "constant") -> np.ndarray:
-    """Pad the last axis to a power of two, so that unequal cells share a compilation."""
-    missing = (1 << (array.shape[-1] - 1).bit_length()) - array.shape[-1]
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], mode)
+        return float(risk(without_link(loss), values, weights))

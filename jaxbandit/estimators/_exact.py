@@ -78,12 +78,7 @@ class Exact(Estimator):
 
     def _path(self) -> Estimator:
         traits, model = self.loss._traits(), (self.loss, self.reg, self.per_arm)
-        shared: dict[str, Any] = {
-            "prior": self.prior,
-            "projection": self.projection,
-            "metric": self.metric,
-            "metric_reg": self.metric_reg,
-        }
+        shared = {n: getattr(self, n) for n in ("prior", "projection", "metric", "metric_reg")}
         if traits.quadratic:
             return Ridge(*model, discount=self.discount, **shared)
         if self.discount is not None:  # Every weight changes, so every sample needs a refit.

@@ -1,6 +1,5 @@
 """Every sample so far, in a buffer as long as the horizon."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -22,6 +21,7 @@ from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
 _TILE = 256
+_plus = partial(jax.tree.map, jnp.add)
 
 
 class History(eqx.Module):
@@ -48,14 +48,6 @@ class History(eqx.Module):
         rest = put((self.y, self.weight, self.arm), self.count, (sample.y, sample.weight, block))
         return type(self)(x, *rest, self.count + 1, self.tile)
 
-    def aged(self, discount: Real | None) -> Self:
-        """With the weight of each sample multiplied by `discount` for every newer one."""
-        return dataclasses.replace(self, discount=discount)
-
-    def with_targets(self, targets: Callable[..., Array]) -> Self:
-        """With `targets(block, x, y)` in place of the rewards."""
-        return dataclasses.replace(self, targets=targets)
-
     def members(self, block: Array | None) -> Bool[Array, " capacity"]:
         return _members(self.arm, block)
 
@@ -69,7 +61,7 @@ class History(eqx.Module):
     def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
         return self.total(partial(expand, loss, theta), block, Expansion.zero(theta, self.x))
 
-    def total(self, term: Callable[..., Any], block: Array | None, zero: Any) -> Any:
+    def total(self, term: Callable, block: Array | None, zero: Any, plus: Callable = _plus) -> Any:
         """Add up `term(x, y, weight, is_member)` over the tiles in use, with `zero.plus`."""
 
         def of_tile(first: Array | int) -> Any:
@@ -93,7 +85,7 @@ class History(eqx.Module):
             counts = first < self.count
             if self.discount is not None:
                 counts &= self._fade(first + self.tile - 1) > 0
-            return lax.cond(counts, lambda: total.plus(of_tile(first)), lambda: total)
+            return lax.cond(counts, lambda: plus(total, of_tile(first)), lambda: total)
 
         return lax.fori_loop(0, tiles, add_tile, zero)
 

@@ -1,6 +1,6 @@
 """Exact refits on a geometric schedule, and one Newton step a sample in between."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -131,7 +131,7 @@ class Lazy(Estimator):
 
     def _seen(self, fit: Refitted) -> History:
         """The history as a refit reads it."""
-        return fit.history.aged(self.discount)
+        return replace(fit.history, discount=self.discount)
 
     def _target(self, fit: Refitted, sample: Sample) -> Sample:
         """The sample as a step reads it."""

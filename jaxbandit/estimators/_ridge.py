@@ -32,28 +32,21 @@ class Steps(NamedTuple):
 
     def step(self, loss: Loss, sample: Sample) -> "Steps":
         """Add the sample's curvature to the Hessian, and step on its gradient, in O(d²)."""
-        theta, hessian = take(self, sample.block)
+        (theta, hessian), before = take(self, sample.block), self.theta.value
         assert hessian is not None
-        if has_link(loss):
-            return sample.stored(self, self._damped(loss, sample))
-        hessian, direction = hessian.plus(sample.x, sample.curvature(loss, self.theta.value))
-        theta = theta.plus(-sample.slope(loss, self.theta.value) * direction)
-        return sample.stored(self, Steps(theta, hessian))
-
-    def _damped(self, loss: Loss, sample: Sample) -> "Steps":
-        """Along a link, the curvature changes by at most the factor e when ξ moves by 1.
-
-        Newton's step δ may then overshoot without bound, and one of log(1 + |δ|) cannot.
-        """
-        theta, hessian = take(self, sample.block)
-        assert hessian is not None
-        direction, before = hessian.solve(sample.x), self.theta.value
+        if not has_link(loss):
+            hessian, direction = hessian.plus(sample.x, sample.curvature(loss, before))
+            theta = theta.plus(-sample.slope(loss, before) * direction)
+            return sample.stored(self, Steps(theta, hessian))
+        # With a link, the curvature changes by at most the factor e when ξ moves by 1. Newton's
+        # step δ may then overshoot without bound, so it is damped to log(1 + |δ|), which cannot.
+        direction = hessian.solve(sample.x)
         doubt = dot(direction, sample.x)
         pull = -sample.slope(loss, before) / (1 + doubt * sample.curvature(loss, before))
-        size = jnp.maximum(jnp.abs(pull * doubt), 1e-10)
+        size = jnp.maximum(jnp.abs(pull * doubt), 1e-10)  # |δ|, kept from 0 for the division.
         theta = theta.plus(pull * jnp.log1p(size) / size * direction)
         curvature = sample._replace(block=None).curvature(loss, theta.value)
-        return Steps(theta, hessian.plus(sample.x, curvature)[0])
+        return sample.stored(self, Steps(theta, hessian.plus(sample.x, curvature)[0]))
 
 
 class Ridge(Estimator):

@@ -32,14 +32,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def checked(
-        cls,
-        loss: Any,
-        x: Any,
-        y: Any,
-        arm: Any,
-        weight: Any,
-        like: Float[Array, "*rows d"],
-        arms: int | None,
+        cls, loss: Any, x: Any, y: Any, arm: Any, weight: Any, like: Array, arms: int | None
     ) -> tuple["Sample", Bool[Array, ""]]:
         """A user's sample, and whether it is valid. If it is not, its weight is 0.
 

@@ -23,12 +23,14 @@ from jaxbandit.losses import Loss
 
 _MOST_IMBALANCE = 2e-3  # In float32, p must then be 10⁻⁴ from 0 and 1.
 
+Data = History | ActionSummary
+
 
 class Solved(NamedTuple):
     minimiser: Float[Array, "*blocks d"]  # Before any projection.
     at_minimiser: Expansion | None  # Of each block, unless there are `signs`.
     verdict: Verdict
-    data: History | ActionSummary
+    data: Data
     signs: Signs | None = None
 
     def fault_flags(self) -> dict[str, Array]:
@@ -89,9 +91,8 @@ class FollowingSigns(Solving):
         if self._shares_metric:
             signs = signs.with_metrics(*signs.regression.metrics[:-1])
         signs = repeat(lax.stop_gradient(signs), spec.arms if self.per_arm else None)
-        return self._project(prior), Solved(
-            prior, None, Verdict.start(), History.start(spec), signs
-        )
+        theta = self._project(prior)
+        return theta, Solved(prior, None, Verdict.start(), History.start(spec), signs)
 
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Solved]:
         """In the result, `signs` is that of the sample's block alone."""
@@ -134,15 +135,13 @@ class FollowingSigns(Solving):
         return (reg, self._ridge(dtype)) if two else (reg,)
 
 
-def measure_metric(
-    data: History | ActionSummary, loss: Loss, theta: Array, ridge: Array
-) -> AnyMetric:
+def measure_metric(data: Data, loss: Loss, theta: Array, ridge: Array) -> AnyMetric:
     """The local metric at `theta`, from a pass over the data."""
     return map_blocks(lambda block, row: _remeasured(None, data, loss, block, row, ridge), theta)
 
 
 def _remeasured(
-    _: Any, data: Any, loss: Loss, block: Array | None, theta: Array, ridge: Array
+    _: Any, data: Data, loss: Loss, block: Array | None, theta: Array, ridge: Array
 ) -> AnyMetric:
     return factorise(data.expand(loss, block, theta).hessian, ridge)
 

@@ -5,7 +5,7 @@ mean is the risk, and the second fits those by least squares. The mean of a pseu
 around the right first fit, so an error in that one does harm only at second order.
 """
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -69,14 +69,14 @@ class TwoStep(OneStep):
         history, level = super()._seen(fit), _reduction(self.risk).quantile
 
         def of_block(block: Array | None, theta: Array) -> Gram:
-            def gram(x: Columns, y: Array, weight: Array, used: Array) -> _Total:
+            def gram(x: Columns, y: Array, weight: Array, used: Array) -> Gram:
                 in_tail = level / x.squared_widths(take(fit.steps.hessian, block))
                 above = weight * jnp.maximum(y - x.predictions(theta), 0)
                 doubts = _TAIL_VARIANCE * jnp.minimum(_FEW_IN_TAIL / in_tail, 1) * above**2
-                return _Total(x.gram(jnp.where(used, doubts, 0)))
+                return x.gram(jnp.where(used, doubts, 0))
 
-            nothing = _Total(history.x.no_gram())
-            return (nothing if level is None else history.total(gram, block, nothing)).value
+            nothing = history.x.no_gram()
+            return nothing if level is None else history.total(gram, block, nothing)
 
         return jax.tree.map(jnp.add, slopes, map_blocks(of_block, fit.first.theta))
 
@@ -85,8 +85,7 @@ class TwoStep(OneStep):
         return theta, fit._replace(first=FirstFit(prior, *jnp.ones(2, spec.dtype)))
 
     def _seen(self, fit: Refitted) -> History:
-        targets = Partial(_targets, self.risk, fit.first)
-        return super()._seen(fit).with_targets(targets)
+        return replace(super()._seen(fit), targets=Partial(_targets, self.risk, fit.first))
 
     def _target(self, fit: Refitted, sample: Sample) -> Sample:
         fitted = sample.prediction(fit.first.theta)
@@ -131,13 +130,13 @@ class TwoStep(OneStep):
         centre, level = self._prior(dtype), _level(self.risk, dtype)
 
         def of_block(block: Array | None, theta: Array) -> Array:
-            def sums(x: Columns, y: Array, weight: Array, used: Array) -> _Total:
+            def sums(x: Columns, y: Array, weight: Array, used: Array) -> Array:
                 # Square roots, so that one wild arm does not set the scale for all.
                 roots = (jnp.sqrt(jnp.abs(y - x.predictions(t))) for t in (theta, centre))
                 terms = jnp.stack([jnp.ones_like(y), *roots])
-                return _Total(jnp.sum(jnp.where(used[None], weight[None] * terms, 0), axis=1))
+                return jnp.sum(jnp.where(used[None], weight[None] * terms, 0), axis=1)
 
-            return history.total(sums, block, _Total(jnp.zeros(3, dtype))).value
+            return history.total(sums, block, jnp.zeros(3, dtype))
 
         count, near, far = jnp.atleast_2d(map_blocks(of_block, fit.first.theta)).sum(axis=0)
         count, least = jnp.maximum(count, 1), 100 * jnp.finfo(dtype).eps * jnp.abs(centre[-1])
@@ -149,13 +148,6 @@ class TwoStep(OneStep):
         # If most rewards lie on the fit, as atoms do, the kink must still be wider than rounding.
         width = jnp.maximum(spread * lax.rsqrt(count), 3 * least)
         return FirstFit(fit.first.theta, sparsity, width), alike
-
-
-class _Total(NamedTuple):
-    value: Any
-
-    def plus(self, other: "_Total") -> "_Total":
-        return jax.tree.map(jnp.add, self, other)
 
 
 class _RoundedPinball(Loss):

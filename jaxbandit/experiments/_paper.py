@@ -71,12 +71,8 @@ def paper(name: str) -> Experiment:
     checks.one_of("name", name, PAPER)
     entropic = name == "bernoulli_entropic"
     loss, sigma, kappa = (Entropic(1), 1.0, 1.0) if entropic else (Expectile(0.1), 0.1, None)
-    shared: dict[str, Any] = {
-        "reg": 0.1,
-        "sigma": sigma,
-        "warmup": 5,
-        "per_arm": name == "linear_expectile",
-    }
+    per_arm = name == "linear_expectile"
+    shared: dict[str, Any] = {"reg": 0.1, "sigma": sigma, "warmup": 5, "per_arm": per_arm}
     policies: dict[str, Policy] = {
         "LinUCB": LinUCB(**shared),
         "ConvexLinUCB": ConvexLinUCB(loss, kappa=kappa, **shared),

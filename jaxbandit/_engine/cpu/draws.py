@@ -53,11 +53,8 @@ def separate_draws(
     drawn, drawing, remaining = {key_input}, [], []
     for operation in program.eqns:
         inputs = _variables(operation.invars)
-        if (
-            drawn.issuperset(inputs)
-            and any(is_key(v.aval) for v in inputs)
-            and not operation.effects
-        ):
+        reads_a_key = any(is_key(v.aval) for v in inputs)
+        if reads_a_key and drawn.issuperset(inputs) and not operation.effects:
             drawing.append(operation)
             drawn.update(operation.outvars)
         else:

@@ -237,9 +237,9 @@ class AutoBandit(Policy):
             counted = state.alike + (jnp.sum(shown) > 1)
             return jnp.where(feedback.all_alike(rows, shown), counted, -1)
 
-        return (
-            state.alike if self.per_arm else lax.cond(state.alike < 0, lambda: state.alike, count)
-        )
+        if self.per_arm:
+            return state.alike
+        return lax.cond(state.alike < 0, lambda: state.alike, count)
 
 
 def _converted(sample: Sample, units: Units) -> Sample:

@@ -99,9 +99,8 @@ class Residuals(NamedTuple):
 
         def of_block(block: Array | None, theta: Array) -> tuple[_Sums, Array]:
             term = partial(self._sums, loss, theta, take(estimate.fit.steps.hessian, block))
-            sums = history.total(
-                term, block, _Sums.zero(history.x.no_gram(), 0 * theta, self.level)
-            )
+            nothing = _Sums.zero(history.x.no_gram(), 0 * theta, self.level)
+            sums = history.total(term, block, nothing, _Sums.plus)
             unshrunk = factorise(sums.hessian, self._replace(ridge=least).ridges(loss, ranges))
             withheld = jnp.sum(unshrunk.whiten(sums.gradient) ** 2)
             return sums._replace(hessian=None, gradient=None), withheld
@@ -163,17 +162,11 @@ class Residuals(NamedTuple):
         # Subtracting a wild one from the total would leave only its rounding error.
         largest = jnp.max(surprises)
         lesser = surprises < largest
-        rest = (
-            jnp.sum(jnp.where(lesser, surprises, 0))
-            + (jnp.sum(~lesser, dtype=y.dtype) - 1) * largest
-        )
+        rest = jnp.sum(jnp.where(lesser, surprises, 0))
+        rest += (jnp.sum(~lesser, dtype=y.dtype) - 1) * largest
         terms = weight, weight * above, weight * curvature, leverage, weight * slope**2
-        vectors = (
-            x.gram((weight * unfitted) ** 2),
-            x.gram(weight * curvature),
-            x.sum(weight * slope),
-        )
-        return _Sums._make([*vectors, *map(jnp.sum, terms), rest, largest])
+        grams = x.gram((weight * unfitted) ** 2), x.gram(weight * curvature)
+        return _Sums._make([*grams, x.sum(weight * slope), *map(jnp.sum, terms), rest, largest])
 
 
 def likelier(loss: Loss, y: Array, level: Array) -> Array:

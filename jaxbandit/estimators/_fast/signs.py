@@ -42,9 +42,8 @@ class Regression(NamedTuple):
     rounding: Float[Array, ""]  # The variance of the error since the last solve, in usual changes.
 
     def reweighted(self, x: Array, residual: Array, change: Array) -> "Regression":
-        metrics, directions = zip(
-            *(metric.plus(x, change, compensated=False) for metric in self.metrics), strict=True
-        )
+        updates = [metric.plus(x, change, compensated=False) for metric in self.metrics]
+        metrics, directions = zip(*updates, strict=True)
         # The determinant is divided by this. Far from 1, digits are lost.
         kept = jnp.abs(1 - change * dot(x, directions[0]))
         rounding = self.rounding + 1 + jnp.maximum(kept**2, 1 / kept) / 16
@@ -108,12 +107,8 @@ def _settle(
         return (search.wrong >= 0) & (search.changes < _MOST_CHANGES + len(newest.x))
 
     prediction = dot(regression.theta.value, newest.x)
-    first = (
-        samples.size,
-        newest.y - prediction,
-        newest.weight * loss.curvature(newest.y, prediction),
-    )
-    start = _Search(regression, samples.curvature, *first, jnp.int32(0))
+    residual, due = newest.y - prediction, newest.weight * loss.curvature(newest.y, prediction)
+    start = _Search(regression, samples.curvature, samples.size, residual, due, jnp.int32(0))
     search = lax.while_loop(unsettled, mend, start)
     return search.regression, search.curvature, search.wrong < 0
 

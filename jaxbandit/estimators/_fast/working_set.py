@@ -54,10 +54,8 @@ class WorkingSet(NamedTuple):
         return cls(empty_columns(spec, capacity), zeros, zeros, zeros, jnp.int32(0), certificate)
 
     def with_newest(self, sample: Sample) -> "WorkingSet":
-        buffers = self.y, self.weight, self.curvature
-        y, weight, curvature = put(
-            buffers, self.size, (sample.y, sample.weight, jnp.zeros_like(sample.y))
-        )
+        entry = sample.y, sample.weight, jnp.zeros_like(sample.y)
+        y, weight, curvature = put((self.y, self.weight, self.curvature), self.size, entry)
         x = self.x.with_column(self.size, sample.x)
         return self._replace(x=x, y=y, weight=weight, curvature=curvature)
 
@@ -101,9 +99,8 @@ class WorkingSet(NamedTuple):
 
 def _margins(residuals: Array, squared_widths: Array) -> Array:
     known = squared_widths > 0
-    return jnp.where(
-        known, jnp.abs(residuals) * lax.rsqrt(jnp.where(known, squared_widths, 1)), jnp.inf
-    )
+    margins = jnp.abs(residuals) * lax.rsqrt(jnp.where(known, squared_widths, 1))
+    return jnp.where(known, margins, jnp.inf)
 
 
 def _first_places(flags: Bool[Array, " n"], count: int) -> tuple[Array, Array]:
