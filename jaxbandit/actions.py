@@ -92,6 +92,7 @@ class Ellipsoid(eqx.Module):
         return matmul(u, self.axes)
 
     def _contains(self, x: Float[Array, " d"]) -> Bool[Array, ""]:
+        """Whether a policy's action is in the set, with 1% of slack for rounding."""
         u = matmul(x, jnp.linalg.pinv(self.axes, rtol=jnp.finfo(x.dtype).eps))
         missed = jnp.linalg.norm(matmul(u, self.axes) - x) / jnp.linalg.norm(self.axes)
         return (jnp.linalg.norm(u) < 1.01) & (missed < 0.01)
@@ -128,6 +129,7 @@ class Ball(Ellipsoid):
 
 
 def _unit(v: Array) -> Array:
+    """v scaled to length 1, or 0 if it is 0. It is scaled down first, lest its square overflow."""
     largest = lax.stop_gradient(jnp.max(jnp.abs(v)))
     v = v / jnp.where(largest == 0, 1, largest)
     return v / jnp.where(largest == 0, 1, safe_sqrt(jnp.sum(v**2)))
@@ -145,7 +147,7 @@ def _best_on_sphere(slope: Array, spread: Array, nudge: Array) -> Array:
     scale = jnp.maximum(jnp.max(jnp.abs(slope)), safe_sqrt(jnp.maximum(variances[-1], 0)))
     scale = jnp.where(scale == 0, 1, scale)
     variances = jnp.maximum(variances, 0) / scale / scale
-    # Far above float64's rounding, so that the key decides a tie.
+    # The nudge is above the rounding error, so that the key decides a tie, and not the rounding.
     g = matmul(slope / scale + max(4 * float(finfo.eps), 1e-9) * nudge, basis)
     gaps, pulls = variances[-1] - variances, safe_sqrt(variances) * g
 
@@ -154,6 +156,7 @@ def _best_on_sphere(slope: Array, spread: Array, nudge: Array) -> Array:
         low = jnp.sum((pulls / (middle + gaps)) ** 2) > 1
         return jnp.where(low, middle, bracket[0]), jnp.where(low, bracket[1], middle)
 
+    # Bisect on the logarithm of the excess of μ over the largest variance, which may be tiny.
     least = jnp.asarray(finfo.eps**3, g.dtype)
     excess = lax.fori_loop(0, finfo.bits, halve, (least, least + jnp.sum(jnp.abs(pulls))))[1]
     return matmul(basis, _unit(g * (excess / (excess + gaps))))

@@ -30,7 +30,7 @@ def labels(arms: Any) -> list[Any]:
 
 
 def awaited(ledger: Ledger, id: Any, reward: Any) -> dict[int, float]:
-    """The reward of each id, all of which are choices that have none yet."""
+    """The rewards by id, once it is checked that each id is of a choice that still awaits one."""
     indexed = isinstance(id, pd.Series) and isinstance(reward, pd.Series)
     if indexed and not id.index.equals(reward.index):
         raise ValueError("id and reward have different indexes. To go by position, pass .values")

@@ -11,11 +11,13 @@ import pandas as pd
 
 Context = dict[str, Any] | None
 RESERVED = "id", "arm", "probability", "reward", "chosen_at"
+# The most features that contexts may need. Each distinct text is one, so this stops a column of
+# names or ids, which would grow a linear model and its d × d matrices without end.
 _MOST_FEATURES = 500
 
 
 def rows_of(context: Any) -> list[Context]:
-    """From a frame, or from one row as a dict or a Series. Values become text or numbers."""
+    """Checked rows of text and numbers, from a frame, or from one row as a dict or a Series."""
     if context is None:
         return [None]
     if isinstance(context, Mapping | pd.Series):
@@ -47,13 +49,15 @@ def _plain(name: str, value: Any) -> Any:
 
 
 class Encoding:
-    """A number is a feature, and so is each text that a column has held. The first row fixes the
-    columns.
+    """Turns contexts into vectors. The first row fixes the columns, and which of them are text.
+
+    A column of numbers is one feature. A column of text has a feature for each value that it has
+    held.
     """
 
     def __init__(self) -> None:
         self.is_text: dict[str, bool] | None = None
-        self.places: dict[tuple[str, str | None], int] = {}
+        self.places: dict[tuple[str, str | None], int] = {}  # (column, text or None) to index.
 
     def check(self, row: Context) -> None:
         if self.is_text is None:

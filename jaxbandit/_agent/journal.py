@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 FORMAT_VERSION = 1
-_APPLICATION = 0x4A584244
-_PATIENCE = 3600  # Seconds. Another process may be compiling, or rebuilding its state.
+_APPLICATION = 0x4A584244  # "JXBD" in ASCII, which marks an SQLite file as an agent's log.
+# How many seconds to wait for another process's lock. It is long because that process may be
+# compiling, or rebuilding its state from a long log.
+_PATIENCE = 3600
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     """CREATE TABLE events (
@@ -41,13 +43,13 @@ class Journal:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """No other process writes meanwhile. All of it is on the disk afterwards, or none."""
+        """Keep other processes from writing, and then put all the changes on the disk, or none."""
         with self._explained(), self._database:
             self._database.execute("BEGIN IMMEDIATE")
             yield
 
     def settings(self) -> dict[str, Any] | None:
-        """None if the file is new."""
+        """The settings that the log was created with, or None if the file is new."""
         with self._explained():
             application, version, tables = self._database.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master) "
@@ -86,6 +88,7 @@ class Journal:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn SQLite's errors into ones that name the log and the likely cause."""
         try:
             yield
         except sqlite3.OperationalError as error:

@@ -1,4 +1,4 @@
-"""A policy's state, kept level with an agent's ledger."""
+"""A policy's state, kept up to date with an agent's ledger."""
 
 import functools
 import math
@@ -13,12 +13,21 @@ from jaxbandit._agent.ledger import Ledger
 from jaxbandit._core import faults
 from jaxbandit._policies.base import Policy
 
-_BLOCK = 32  # Steps in a compiled call.
+# The steps in one compiled call. Fewer are padded to this many, so that one program serves both a
+# single reward and the replay of a long log. A far larger block would slow the first, and a far
+# smaller one the second.
+_BLOCK = 32
+# The final faults, such as a lock-in, are first looked for after this many steps, and then whenever
+# the number of steps passes a power of two.
 _FIRST_LOCK_IN_CHECK = 64
 
 
 class _Compiled:
-    """JAX keeps a program while its function lives, so these functions are made to be dropped."""
+    """The jitted calls for one structure of policy and sizes.
+
+    JAX keeps a program for as long as its function lives. Each instance has lambdas of its own, so
+    its programs are freed with it.
+    """
 
     def __init__(self) -> None:
         self.start = jax.jit(lambda calls: calls.start())
@@ -28,14 +37,19 @@ class _Compiled:
         self.follow = jax.jit(lambda calls, *args: calls.follow(*args), donate_argnums=1)
 
 
-# Each new arm brings new programs, and about 80 sets would use up a process's memory maps.
+# Keep only a few. Each new arm brings new programs, and about 80 sets of them would use up the
+# memory maps of a process.
 @functools.lru_cache(maxsize=8)
 def _compiled(structure: Any) -> _Compiled:
     return _Compiled()
 
 
 class Learner:
-    """Of fixed sizes. When the ledger outgrows them, a new learner reads it from the start."""
+    """Holds the policy's state, and feeds it the ledger's choices and rewards.
+
+    Its arrays have fixed `sizes`. When the ledger outgrows them, the agent makes a new learner,
+    which reads the ledger from the start.
+    """
 
     def __init__(self, policy: Policy, seed: int, sizes: Sizes, ledger: Ledger) -> None:
         self.sizes, self._ledger = sizes, ledger
@@ -45,6 +59,7 @@ class Learner:
         self.faults: set[str] = set()
 
     def catch_up(self) -> None:
+        """Feed the policy the steps that it has not had yet, and note its faults."""
         while steps := self._ledger.steps[self._taken : self._taken + _BLOCK]:
             before, after = self._taken, self._taken + len(steps)
             thorough = after >= _FIRST_LOCK_IN_CHECK and after.bit_length() > before.bit_length()
@@ -71,6 +86,7 @@ class Learner:
         return self._compiled.fitted(self._calls, self._memory.state, row)
 
     def _block(self, steps: list[tuple[int, bool]]) -> Step:
+        """These steps as arrays, padded with zeros to `_BLOCK` rows."""
         ledger = self._ledger
         numbers = [np.zeros(_BLOCK, kind) for kind in (bool, np.int32, np.int32, float, float)]
         contexts, masks = (np.zeros((_BLOCK, n)) for n in (self.sizes.context, self.sizes.arms))

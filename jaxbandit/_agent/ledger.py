@@ -1,4 +1,4 @@
-"""All that an agent's events say, in the forms in which it is looked up."""
+"""An agent's events, indexed in memory so that arms, choices and rewards can be looked up."""
 
 import itertools
 from typing import Any
@@ -12,13 +12,14 @@ from jaxbandit._agent.journal import Event
 
 class Ledger:
     def __init__(self) -> None:
-        self.count = 0  # Of events.
-        self.places: dict[Any, int] = {}  # Of every arm that there has been.
-        self.offered: frozenset[int] = frozenset()
-        self.choices: list[Event] = []  # By id.
-        self.offers: list[frozenset[int]] = []  # At each choice.
-        self.rewards: dict[int, float] = {}
-        self.steps: list[tuple[int, bool]] = []  # An id, and whether this is its reward.
+        self.count = 0  # How many events have been entered.
+        self.places: dict[Any, int] = {}  # Each arm's index, which it keeps after it is removed.
+        self.offered: frozenset[int] = frozenset()  # The indices of the arms on offer now.
+        self.choices: list[Event] = []  # A choice's id is its index here.
+        self.offers: list[frozenset[int]] = []  # What was on offer at each choice.
+        self.rewards: dict[int, float] = {}  # By the id of their choice.
+        # What the policy is told, in order: a choice's id, and whether it is the reward that came.
+        self.steps: list[tuple[int, bool]] = []
         self.encoding = Encoding()
 
     def enter(self, event: Event) -> None:
@@ -42,7 +43,7 @@ class Ledger:
         return [arm for arm, place in self.places.items() if place in self.offered]
 
     def holds(self, batch: list[Event]) -> bool:
-        """Whether one earlier call gave these very choices and rewards."""
+        """Whether one earlier call gave this very batch, in which choices and rewards alternate."""
         pairs = zip(batch[::2], batch[1::2], strict=True)
         wanted = [(choice.arm, choice.context, paid.reward) for choice, paid in pairs]
         calls = itertools.groupby(enumerate(self.choices), lambda pair: pair[1].time)

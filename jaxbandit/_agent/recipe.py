@@ -13,7 +13,7 @@ _MODULES = "", ".losses", ".risks", ".projections", ".estimators"
 
 
 def recipe_of(policy: Any) -> Any:
-    """None if the policy holds what cannot be stored, such as a user's code."""
+    """The policy as plain data, or None if a part cannot be stored, such as a user's code."""
     try:
         return None if may_be_edited(policy) else _as_data(policy)
     except LookupError:
@@ -21,6 +21,7 @@ def recipe_of(policy: Any) -> Any:
 
 
 def built(recipe: Any) -> Any:
+    """The policy that a recipe describes."""
     if not isinstance(recipe, dict):
         return recipe
     if (kind := _classes().get(recipe["class"])) is None:
@@ -39,6 +40,7 @@ def _as_data(value: Any) -> Any:
 
 
 def _classes() -> dict[str, type]:
+    """The public classes that a recipe may name, by their full names."""
     modules = [importlib.import_module(f"jaxbandit{name}") for name in _MODULES]
     public = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
     return {name: kind for name, kind in public.items() if isinstance(kind, type(eqx.Module))}

@@ -28,21 +28,23 @@ from jaxbandit._engine.strategy import (
     thread_count,
 )
 
+# The most chunks that wait on a user's executor at a time. It must exceed the number of workers, or
+# some would be idle, and it keeps a huge sweep from being submitted all at once.
 _MAX_IN_FLIGHT = 256
-_CANCELLED: set[str] = set()  # Calls that were given up, for the threads of this process to see.
+_CANCELLED: set[str] = set()  # The ids of abandoned orders. Threads that see theirs here stop.
 
 
 class Order(NamedTuple):
-    """What a chunk needs to know of the call that it is a part of."""
+    """What a chunk needs to know of the `simulate` or `sweep` call that it is a part of."""
 
     id: str
     settings: JaxSettings
-    source: str | None  # The caller's jaxbandit, if a worker may have another.
+    source: str | None  # A digest of the caller's jaxbandit, or None on local threads.
     jax_version: str
 
 
 class Chunk(NamedTuple):
-    job: int
+    job: int  # Its index in the list of jobs.
     runs: range
     strategy: Strategy
 
@@ -123,7 +125,8 @@ def _play(job: Job, chunk: Chunk, order: Order) -> Outcome:
             strategy = choose_strategy(job, len(runs), [device])
         if is_set("disable_jit") or not is_set("debug_nans"):
             return play(runs)
-        # Some NaN are meant, such as an intractable log_prob. One that did harm is traced back.
+        # Some NaN are meant, such as an intractable log_prob. So play with the check off, and then
+        # replay the first run that had a fault with it on, for JAX to point at the cause.
         with jax.debug_nans(False):
             outcome = play(runs)
         harm = outcome.faults[faults.BAD_CHOICE] + outcome.faults[faults.BAD_FEEDBACK]
@@ -147,13 +150,14 @@ def _unpack_structure(skeleton: bytes) -> Any:
 
 
 def _play_parcel(skeleton: bytes, leaves: list[Any], chunk: Chunk, order: Order) -> Outcome:
+    """What a worker of an executor runs: unpack the job from `_pack`, and play a chunk of it."""
     if order.source != behaviour.source_digest():
         raise RuntimeError("a worker has another version of jaxbandit; install the same on all")
     return _play(jax.tree.unflatten(_unpack_structure(skeleton), leaves), chunk, order)
 
 
 class _LazyProgram:
-    """Compiled by the first thread that needs it, while the others wait."""
+    """A program that the first thread to need it compiles, while the others wait."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -169,10 +173,12 @@ class _LazyProgram:
 
 @functools.lru_cache(maxsize=256)
 def _program(*key: Any) -> _LazyProgram:
+    """The one `_LazyProgram` for this structure of job, strategy, device and settings."""
     return _LazyProgram()
 
 
 def _check_code_digest(job: Job, order: Order) -> None:
+    """On a worker, refuse a job whose functions trace differently than they did for the caller."""
     code_digest = job.game.code_digest
     if order.source is None or order.jax_version != jax.__version__ or UNTRACEABLE in code_digest:
         return

@@ -11,11 +11,16 @@ from jaxbandit._core.pytrees import blank, put
 from jaxbandit._engine.job import ANY_SPAN, Job, Outcome, Saved, Span, as_saved, plain_loop
 from jaxbandit._engine.program import Program
 
-_ROWS = 2**16  # The most rows of records that one call returns.
+# The most rows of records that one call returns. A run with more is played in several calls.
+_ROWS = 2**16
 
 
 def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_loop) -> Program:
-    """`compile(fn, *args)` returns an equal of `fn`, and `loop` is an equal of `plain_loop`."""
+    """A program that plays up to `width` runs, one after another.
+
+    `compile(fn, *args)` compiles `fn` for arguments like `args`. `loop` plays the rounds, and must
+    give what `plain_loop` gives.
+    """
     rows, (position, outcome) = min(job.kept, _ROWS), job.shapes(lockstep=False)
     records = jax.tree.map(lambda a: a.update(shape=(rows, *a.shape[1:])), outcome.records)
 

@@ -35,7 +35,7 @@ class JaxSettings(NamedTuple):
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[Any]:
-        """Yield the device to use."""
+        """Apply these settings in this thread, and yield the device to use."""
         device = default_devices()[0]
         if self.device is not None:
             # A worker of a cluster may see fewer devices than its caller.

@@ -27,7 +27,10 @@ class Outcome(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Rounds `begin` to `end` of `count` runs. A program plays one, and can then be stopped."""
+    """What one call of a program plays. Play can be cancelled only between spans.
+
+    It is the rounds from `begin` up to `end`, of the `count` runs that start at run `first`.
+    """
 
     first: Any
     count: Any
@@ -51,6 +54,7 @@ class Seed(eqx.Module):
     @classmethod
     @functools.lru_cache(maxsize=64)
     def _under(cls, seed: int, settings: Any) -> "Seed":
+        """`settings` is not read. It is in the key of the cache, since it changes the generator."""
         with contextlib.suppress(OverflowError):
             key = jax.random.key(seed)
             return cls(np.asarray(jax.random.key_data(key)), str(jax.random.key_impl(key)))
@@ -74,6 +78,7 @@ class Job(eqx.Module):
 
     @property
     def kept(self) -> int:
+        """The number of rows of records in a run."""
         return len(self.ends)
 
     def shapes(self, lockstep: bool) -> tuple[Position, Outcome]:
@@ -102,6 +107,7 @@ class Job(eqx.Module):
         return as_saved(position), Outcome(kept, self.game.final_faults(rounds_key, position))
 
     def _row(self, t: Array) -> Array:
+        """The row of the records in which round `t` falls."""
         if isinstance(self.every, int):
             return lax.div(jnp.int32(t), jnp.int32(self.every))
         ends = np.array(self.every, np.int32)
@@ -116,6 +122,8 @@ def ends_of_rows(every: int | tuple[int, ...], horizon: int) -> Sequence[int]:
 def plain_loop(
     play: Callable[..., Any], keep: Callable[..., Any], key: Array, carry: Any, begin: Any, end: Any
 ) -> Any:
+    """Play the rounds from `begin` up to `end`. The carry is the position and the records."""
+
     def step(t: Array, carry: Any) -> Any:
         position, seen = play(round_key(key, t), carry[0], jnp.int32(t))
         return position, keep(carry[1], t, seen)
@@ -134,6 +142,7 @@ def structure_of(tree: Any) -> Any:
 
 
 def _resumed(going_on: Array, saved: Saved, fresh: Position) -> Position:
+    """The saved position if the run is `going_on`, and otherwise the fresh one."""
     leaves, structure = jax.tree.flatten(fresh)
     arrays = lax.cond(going_on, lambda: saved, lambda: as_saved(fresh))
     return jax.tree.unflatten(structure, map(restored_key, arrays, leaves))

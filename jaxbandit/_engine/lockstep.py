@@ -10,11 +10,13 @@ from jax.custom_batching import custom_vmap
 from jaxbandit._engine.job import ANY_SPAN, Job, Outcome, Saved, Span, plain_loop
 from jaxbandit._engine.program import Program
 
-_ROWS = 256  # The most rows of records that the device holds at a time.
+# The most rows of records that the device holds for each run at a time. More would take memory from
+# the runs, and fewer would need more calls.
+_ROWS = 256
 
 
 def compile_in_lockstep(job: Job, width: int) -> Program:
-    """The program plays `width` runs, whatever a span's count."""
+    """A program that always plays `width` runs together, even if a span asks for fewer."""
     rows = min(job.kept, _ROWS)
 
     def run(job: Job, span: Span, index: Array, saved: Saved | None) -> tuple[Saved, Outcome]:
@@ -37,6 +39,7 @@ def _batched_leaves(run: Any, job: Job, width: int) -> tuple[Saved, list[int | N
     """
     axes: list[int | None] = []
 
+    # Only a batching rule is told which values `vmap` has batched, so this one writes that down.
     @custom_vmap
     def spy(index: Array, saved: Saved) -> Saved:
         return saved

@@ -13,6 +13,8 @@ import numpy as np
 
 from jaxbandit._engine.job import Job, Outcome, Saved, Span
 
+# How long a compiled call should last. It cannot be interrupted, so with far longer calls Ctrl-C
+# would seem dead. With far shorter ones, the cost of calling would show.
 _SECONDS_A_CALL = 0.15
 
 
@@ -20,13 +22,13 @@ _SECONDS_A_CALL = 0.15
 class Program:
     call: Callable[[Job, Span, Saved], tuple[Saved, Outcome]]
     saved_shapes: Saved
-    width: int  # The most runs in a call,
-    rows: int  # and the most rows of records for each.
+    width: int  # The most runs in a call.
+    rows: int  # The most rows of records that a call returns for each run.
     lockstep: bool
-    pace: int = 64  # The rounds that take one call's time, as measured so far.
+    pace: int = 64  # How many rounds fit in `_SECONDS_A_CALL`. It starts low, and is measured.
 
     def play(self, job: Job, runs: range, cancelled: Callable[[], bool]) -> Outcome:
-        """No result depends on how the rounds are cut into calls."""
+        """Play these runs to the horizon. No result depends on how they are cut into calls."""
         horizon, ends, parts = job.game.horizon, job.ends, []
         while runs:
             whole_runs = self.pace // horizon if job.kept <= self.rows else 1
@@ -56,12 +58,14 @@ class Program:
         return jax.device_put([np.zeros(like.shape, like.dtype) for like in self.saved_shapes])
 
     def _timed(self, job: Job, span: Span, saved: Saved) -> tuple[Saved, Any]:
+        """Make one call, and adjust `pace` to the time that it took."""
         start = time.perf_counter()
         saved, outcome = self.call(job, Span(*map(np.int32, span)), saved)
         outcome = jax.tree.map(np.asarray, outcome)
         seconds = time.perf_counter() - start
         rounds = (span.end - span.begin) * (1 if self.lockstep else span.count)
-        # Later rounds may cost more, so grow by steps. A short call says little of a long one.
+        # Later rounds may cost more, so the pace grows at most fourfold. A call that ended early
+        # never lowers it, since its time may be mostly overhead.
         affordable = int(rounds * _SECONDS_A_CALL / seconds)
         least = self.pace if seconds < _SECONDS_A_CALL else 1
         self.pace = max(least, min(4 * rounds, affordable), 1)

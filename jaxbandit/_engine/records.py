@@ -44,6 +44,7 @@ def for_policy(record: Record, name: Any, names: Collection[Any]) -> list[Any]:
 
 
 def parse(record: Record) -> tuple[tuple[str, ...], dict[str, Probe]]:
+    """Check a `record`, and split it into the built-in names and the functions by name."""
     names, probes = set(), {}
     for entry in as_entries(record):
         if not isinstance(entry, Mapping):
@@ -61,7 +62,10 @@ def parse(record: Record) -> tuple[tuple[str, ...], dict[str, Probe]]:
 
 
 def probed(probes: Mapping[str, Probe], states: tuple[Any, Any], strict: bool) -> dict[str, Array]:
-    """Unless `strict`, pass over a probe that returns None, or reads a field that is not there."""
+    """Call each recording function on the states of the policy and the environment.
+
+    Unless `strict`, skip one that returns None or reads a field that is not there.
+    """
     values = {}
     for name, probe in probes.items():
         try:

@@ -17,15 +17,22 @@ from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._engine.program import Program
 
 _LOG = logging.getLogger("jaxbandit")
-_CPU_CHUNK_ROUNDS = 2**16  # Long enough to hide a dispatch, short enough to share out evenly.
+# The rounds in a chunk on a CPU, over all its runs. With far fewer, dispatching a chunk would cost
+# as much as playing it. With far more, the threads would get uneven shares.
+_CPU_CHUNK_ROUNDS = 2**16
+# The most bytes of records in a chunk on a CPU, so that large records make for narrower chunks.
 _CPU_CHUNK_BYTES = 2**25
+# The most runs that an accelerator plays at once, however much memory it has.
 _MAX_LOCKSTEP_RUNS = 2**17
-_STATE_COPIES = 6  # The state, its update, and the temporaries of a pass over a history.
+# A run's memory is taken to be this many times its state: the state, its update, and the
+# temporaries of a pass over a history. Too few would run out of memory, and too many would refuse
+# jobs that fit.
+_STATE_COPIES = 6
 
 
 class Strategy(NamedTuple):
-    lockstep: bool
-    width: int  # Runs in a chunk.
+    lockstep: bool  # Whether all runs take each round together, or go one after another.
+    width: int  # The most runs in a chunk.
 
 
 def in_lockstep(device: Any) -> bool:
@@ -34,14 +41,14 @@ def in_lockstep(device: Any) -> bool:
 
 
 def thread_count(devices: list[Any]) -> int:
-    """A compiled call keeps one core or one accelerator busy."""
+    """One thread for each core or accelerator, since a compiled call keeps just one busy."""
     if in_lockstep(devices[0]):
         return len(devices)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def free_memory(device: Any = None) -> int:
-    """In bytes, on an accelerator or by default on the host."""
+    """The free bytes on an accelerator, or by default on the host."""
     stats = device and device.memory_stats()
     if stats:
         return stats["bytes_limit"] - stats["bytes_in_use"]
@@ -53,7 +60,7 @@ def size_in_bytes(shapes: Any) -> int:
 
 
 def choose_strategy(job: Job, runs: int, devices: list[Any]) -> Strategy:
-    """Raises MemoryError if even the narrowest chunks would not fit."""
+    """How to batch these runs. It raises MemoryError if even the narrowest chunks would not fit."""
     lockstep = in_lockstep(devices[0])
     state, outcome = map(size_in_bytes, job.shapes(lockstep))
     per_run = _STATE_COPIES * state + 2 * outcome

@@ -41,8 +41,8 @@ class Problem(eqx.Module):
     ) -> Solution:
         """Solve, with the derivatives that the implicit function theorem gives the solution.
 
-        `objective` is a pytree, such as a `jax.tree_util.Partial`. `guess` is of its expansion
-        at `start`, with the ridge, and can only save time.
+        `objective` is a pytree, such as a `jax.tree_util.Partial`. `guess` estimates its
+        expansion at `start`, with the ridge, and can only save time.
         """
         guess = lax.stop_gradient(guess)
         if may_be_edited(self.loss):  # It may close over a value that is being differentiated.
@@ -52,6 +52,8 @@ class Problem(eqx.Module):
         return with_derivatives_of(_solve_again, (self, objective), solution)
 
     def _implicitly(self, objective: Objective, start: Array, guess: Expansion | None) -> Solution:
+        """Solve by `custom_root`, which also differentiates values that the loss closes over."""
+
         def solve(_: Any, start: Array) -> tuple[Array, Any]:
             theta, *rest = self.solve(objective, start, guess)
             # `custom_root` cannot differentiate beside integer outputs.
@@ -74,7 +76,7 @@ class Verdict(NamedTuple):
     """How the last solve ended."""
 
     converged: Bool[Array, ""]
-    flat: Bool[Array, ""]
+    flat: Bool[Array, ""]  # Whether the loss had no curvature at any sample.
 
     @classmethod
     def start(cls) -> "Verdict":
@@ -82,8 +84,10 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution, scarce: Callable[[], Array]) -> "Verdict":
-        """A direction that is lost to rounding is harmless where columns are redundant, since no
-        action points along it. While samples are `scarce`, the next one may.
+        """Judge a solution. `scarce()` says whether the samples are still few.
+
+        A direction that is lost to rounding is harmless where columns are redundant, since no
+        action points along it. But while samples are scarce, the next action may.
         """
         sound = solution.converged & ~lax.cond(solution.swamped, scarce, lambda: jnp.array(False))
         return cls(sound, jnp.all(solution.hessian.diagonal() == 0))
@@ -97,9 +101,10 @@ class Verdict(NamedTuple):
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def with_derivatives_of(reference: Callable[..., Any], args: tuple[Any, ...], value: Any) -> Any:
-    """`value`, or under differentiation `reference(value, *args)`: an equal that is slower.
+    """Return `value`, but differentiate `reference(value, *args)` in its place.
 
-    Until then `reference` is not even traced. It must close over no array.
+    The reference must give the same result, by a slower way that can be differentiated. It is
+    traced only under differentiation, and must close over no array.
     """
     return value
 

@@ -24,4 +24,5 @@ def computed_padded(fn: Callable[..., Array], *vectors: Array, filler: float) ->
 
 
 def _padded(count: int) -> int:
+    """The length to pad to: one register of 8 float32 numbers, or else a multiple of 16."""
     return 8 if count <= 8 else 16 * math.ceil(count / 16)

@@ -61,7 +61,8 @@ class BetaThompson(MultiArmedPolicy):
     def choose(self, state: ArmState, key: Array, features: Array, mask: Array) -> Choice:
         successes, mask = state.totals.value, jnp.asarray(mask, bool)
         counts, arms = jnp.concatenate([successes, state.pulls.learnt - successes]), len(mask)
-        # The odds of a Beta draw, or their logarithm, which do not round to a tie near 1.
+        # A Beta draw is g/(g + h) for two gamma draws. Rank by its odds g/h, which do not round to
+        # a tie near 1. A prior may have shapes below 1, whose draws underflow, so it takes logs.
         if (prior := added_setting(self, BetaThompson, "prior")) is None:
             draws = gamma(key, 1 + counts)
             odds = draws[:arms] / draws[arms:]

@@ -10,6 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.pytrees import take
 
+# Scores within this many times eps of the best, relative to its size, count as tied. At 0, rounding
+# would decide between arms that are equal in theory. A far larger margin would tie arms that do
+# differ.
 _TIE_MARGIN = 16
 
 
@@ -84,7 +87,7 @@ class Choice(_Fields):
 
 def intractable() -> Any:
     """The log-probability of a choice that has no formula for one."""
-    return np.array(np.nan, jnp.result_type(float))  # On the host, past `jax_debug_nans`.
+    return np.array(np.nan, jnp.result_type(float))  # NumPy's, which `jax_debug_nans` ignores.
 
 
 def choose_best(key: PRNGKeyArray, scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Choice:
@@ -95,17 +98,17 @@ def choose_best(key: PRNGKeyArray, scores: Float[Array, " K"], mask: Bool[Array,
 def best_arms(scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Bool[Array, " K"]:
     ranked = jnp.where(mask & ~jnp.isnan(scores), scores, -jnp.inf)
     best = _largest(ranked)
-    # Without a margin, rounding would decide between arms whose scores are equal in theory.
     scale = jnp.where(jnp.isfinite(best), jnp.abs(best), 0)
     return mask & (ranked >= best - _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale)
 
 
 def nan_if_overflowed(scores: Array) -> Array:
-    """For our own formulas, in which an infinity is a fault and not a preference."""
+    """Turn infinite scores into NaN, for formulas in which an infinity can only be a fault."""
     return scores + 0 * lax.stop_gradient(scores)
 
 
 def choose_by_odds(key: PRNGKeyArray, odds: Float[Array, " K"], mask: Bool[Array, " K"]) -> Choice:
+    """Draw an arm. If the probabilities are not valid, draw uniformly and set `ok` to false."""
     if jnp.shape(odds) != mask.shape:
         raise ValueError(f"probabilities must have shape {mask.shape}, got {jnp.shape(odds)}")
     odds = jnp.where(mask, odds, 0.0)

@@ -19,6 +19,8 @@ from jaxbandit.risks import CVaR
 
 
 class _BoundedCVaR(IndexPolicy):
+    """What `UUCB` and `CVaRUCB` share: tallies of bounded rewards, and their CVaR."""
+
     alpha: Real = setting()
     _: KW_ONLY
     reward_range: Any = setting(default=(0.0, 1.0))

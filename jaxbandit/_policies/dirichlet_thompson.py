@@ -20,13 +20,15 @@ from jaxbandit._policies.tallied import TallyState
 from jaxbandit.losses import Loss, check_measure, checked_reward, without_link
 from jaxbandit.risks import Risk
 
-_ROUNDING = 1e-6  # Relative. A reward of 0.1 * 3 is on a support that has 0.3.
+# How far a reward may miss the support or exceed `upper`, relative to their size, without being a
+# fault. It is a few roundings of float32, so that 0.1 * 3 is on a support that has 0.3.
+_ROUNDING = 1e-6
 
 
 class Histograms(NamedTuple):
-    """In place of the tallies, when the support is known."""
+    """Counts of each possible reward, which replace `Tallies` when the support is known."""
 
-    support: Float[Array, " m"]  # Rising.
+    support: Float[Array, " m"]  # In rising order.
     counts: Int[Array, "K m"]
 
     @property
@@ -130,11 +132,13 @@ class DirichletThompson(Policy):
         return super().declare()._replace(ignores_features=True)
 
     def _draw_on_support(self, state: TallyState, key: Array) -> Array:
+        """Each arm's risk, under Dirichlet weights on the whole support."""
         support, counts = state.tallies
         weights = gamma(key, 1 + counts.ravel()).reshape(counts.shape).astype(support.dtype)
         return jax.vmap(self._measure, (None, 0))(support, weights)
 
     def _draw_on_rewards(self, state: TallyState, key: Array) -> Array:
+        """Each arm's risk, under Dirichlet weights on its rewards and one imagined reward."""
         arms = jnp.arange(len(state.risks), dtype=jnp.int32)
         gammas = state.tallies.gammas(jax.random.fold_in(key, 0))
         leaders = take(state.risks, jnp.argmax(state.pulls.learnt))
@@ -151,6 +155,11 @@ class DirichletThompson(Policy):
         return lax.map(lambda pair: of_arm(*pair), (arms, lucks))
 
     def _imagined(self, values: Array, counts: Array, leaders: Array) -> Array:
+        """The imagined good reward: `upper`, or else a guess.
+
+        The guess is the risk of the most played arm, `leaders`, plus √(ln n) times the mean by
+        which this arm's n rewards fall short of it.
+        """
         if self.upper is not None:
             return jnp.asarray(self.upper, values.dtype)
         n = jnp.maximum(jnp.sum(counts), 1)
@@ -190,7 +199,7 @@ class DirichletThompson(Policy):
 
 
 def _inserted(law: tuple[Array, ...], used: Array, atom: tuple[Array, ...]) -> tuple[Array, Array]:
-    """The values and their weights with one more atom in its place, still rising."""
+    """Insert an atom, a value and its weight, into a law whose values stay in rising order."""
     places, place = jnp.arange(len(used)), jnp.sum(used & (law[0] <= atom[0]))
     values, weights = (
         jnp.where(places < place, old, jnp.where(places == place, new, jnp.roll(old, 1)))

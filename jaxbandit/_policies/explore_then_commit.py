@@ -50,7 +50,8 @@ class ExploreThenCommit(MultiArmedPolicy, IndexPolicy):
 
     def candidates(self, state: ArmState, mask: Array) -> Array:
         mask = state.pulls.warm_up(self._exploration(state), mask)
-        # Among equal means, stay with the arm that won the first toss.
+        # Among arms with equal means, keep to the one that was chosen most, so that a tie is broken
+        # once and not in every round.
         means, chosen = self._explored_means(state), state.pulls.chosen
         best = mask & (means == jnp.max(jnp.where(mask, means, -jnp.inf)))
         return mask & ~(best & (chosen < jnp.max(jnp.where(best, chosen, 0))))
@@ -63,6 +64,7 @@ class ExploreThenCommit(MultiArmedPolicy, IndexPolicy):
         return state.totals.value / jnp.clip(state.pulls.learnt, 1, self._exploration(state))
 
     def _exploration(self, state: ArmState) -> Array | int:
+        """n, the number of times that each arm is explored."""
         return self.pulls or default_pulls(state.horizon, len(state.totals.value))
 
 

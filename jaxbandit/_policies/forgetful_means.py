@@ -1,6 +1,7 @@
 """Each arm's mean over its recent rewards, which lie in [0, 1].
 
-`summary` gives the means, the weight behind each, and the weight of a whole run.
+The two classes have the same methods. `summary` gives what UCB's formula needs: the means, the
+weight behind each in place of n, and the total weight at the end of a run in place of T.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from jaxbandit._numerics.summation import Sum, discounted_count
 
 
 class Discounted(NamedTuple):
-    means: Sum  # Unlike a total over a weight, a mean survives when both underflow.
+    means: Sum  # Not totals: those of a long unplayed arm would underflow with its weight.
     weights: Sum
 
     @classmethod
@@ -50,6 +51,7 @@ class Windowed(NamedTuple):
         comes, goes = sound & (arms == arm), sound & (arms == old[0])
         counts = self.counts + comes - goes
         totals = self.totals.plus(jnp.where(comes, reward, 0)).plus(jnp.where(goes, -old[1], 0))
+        # An arm that has left the window drops the rounding error of its subtractions.
         totals = select(counts > 0, totals, Sum.of(jnp.zeros_like(totals.value)))
         ring = put(ring, self.oldest, select(sound, (arm, reward), old))
         return Windowed(totals, counts, *ring, (self.oldest + sound) % len(self.arms))

@@ -11,7 +11,7 @@ from jaxbandit._policies.multi_armed import ArmState, add_to_arm
 
 
 def add_losses(state: ArmState, choice: Choice, y: Array, sound: Array) -> tuple[Sum, Array]:
-    """Add an unbiased estimate of every available arm's loss, 1 − reward.
+    """Add an unbiased estimate of every available arm's loss, 1 − y, to the totals.
 
     An absent arm, as the choice's memo shows it, is charged what the learner lost. So it comes
     back level with the learner (Freund, Schapire, Singer and Warmuth, 1997).

@@ -61,6 +61,8 @@ def _upper_bound(mean: Array, budget: Array) -> Array:
     rise = jnp.minimum(c + safe_sqrt(c * (c + 2 * p)), safe_sqrt(2 * c * (1 - p)))
     share = jnp.minimum(rise / (1 - p), 1 - finfo.epsneg)
     u = jnp.minimum(share / jnp.sqrt(1 - share), 1 + c / (1 - p))
+    # Each step about doubles the right digits, so float64 needs a few more. The count is fixed, so
+    # that the steps are unrolled.
     for _ in range(3 if finfo.bits == 32 else 5):
         rise = -(1 - p) * jnp.expm1(-u)
         u -= ((1 - p) * u - p * jnp.log1p(rise / p) - c) * (p + rise) / rise

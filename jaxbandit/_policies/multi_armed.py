@@ -18,10 +18,10 @@ from jaxbandit._policies.pulls import Pulls
 
 class ArmState(NamedTuple):
     pulls: Pulls
-    totals: Sum  # For each arm, the sum of its terms.
+    totals: Sum  # Each arm's total reward, or for Exp3 and Tsallis-INF its estimated loss.
     horizon: Float[Array, ""]
     strayed: Bool[Array, ""]  # Whether a reward has been out of range.
-    rejected: Bool[Array, ""]
+    rejected: Bool[Array, ""]  # Whether a bad reward or arm has been left out.
     recent: Any = None  # What a policy that forgets keeps in place of the totals.
 
     def fault_flags(self) -> dict[str, Array]:
@@ -61,15 +61,16 @@ class MultiArmedPolicy(Policy):
         return super().declare()._replace(ignores_features=True)
 
     def _add(self, state: ArmState, choice: Choice, y: Array, sound: Array) -> tuple[Sum, Array]:
-        """The totals after a reward in [0, 1], and whether it was sound enough to count."""
+        """The totals after the rescaled reward `y`, and whether it was sound enough to count."""
         return add_to_arm(state.totals, choice.arm, y, sound), sound
 
     def _recent(self, state: ArmState, choice: Choice, reward: Array, sound: Array) -> Any:
+        """The next `ArmState.recent`, for a policy that forgets."""
         return None
 
 
 def out_of_range(rescaled: Array) -> Array:
-    # A reward on the edge of the range may have been rounded over it.
+    # The slack lets through a reward on the edge of the range that rounding has pushed over it.
     return jnp.abs(rescaled - 0.5) > 0.5 + 1e-5
 
 

@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Int
 
 
 class Pulls(NamedTuple):
-    chosen: Int[Array, " K"]
-    learnt: Int[Array, " K"]
+    chosen: Int[Array, " K"]  # How often each arm was chosen, whether or not it has paid yet.
+    learnt: Int[Array, " K"]  # How many of its rewards have come.
 
     @classmethod
     def start(cls, arms: int) -> "Pulls":

@@ -16,7 +16,7 @@ from jaxbandit._policies.pulls import Pulls
 class TallyState(NamedTuple):
     pulls: Pulls
     tallies: Any  # `Tallies`, or anything else with its `add` and `full`.
-    risks: Float[Array, " K"]  # What the policy works out anew when an arm pays.
+    risks: Float[Array, " K"]  # Each arm's risk, which is recomputed only when it pays.
     horizon: Float[Array, ""]
     strayed: Bool[Array, ""]  # Whether a reward has been one that the policy had ruled out.
     rejected: Bool[Array, ""]
@@ -37,7 +37,7 @@ class TallyState(NamedTuple):
     ) -> "TallyState":
         """Tally a reward, and renew the arm's entry of `risks` as `risk(state, arm)`.
 
-        `allowed` gives the nearest reward that the policy allows, and whether that is another.
+        `allowed(reward)` gives the nearest reward that the policy allows, and whether it differs.
         """
         arm, known = feedback.known_arm(arm, len(self.risks))
         reward, finite = feedback.finite("the reward", reward, (), self.risks.dtype)

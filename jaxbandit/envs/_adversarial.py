@@ -141,7 +141,8 @@ class StochasticallyConstrained(MultiArmedEnv):
         return None
 
     def observe(self, state: None, key: Array, t: Array) -> Round:
-        # The half keeps a round off the boundary, where rounding would decide its phase.
+        # Phase i starts at (growthⁱ − 1)/(growth − 1), and this inverts that. The half keeps a
+        # round off the boundary, where rounding would decide its phase.
         phase = jnp.floor(jnp.log1p((t + 0.5) * (self.growth - 1)) / jnp.log(self.growth))
         return one_hot_round(jnp.where(phase % 2 == 0, 1, jnp.max(self.gaps)) - self.gaps)
 

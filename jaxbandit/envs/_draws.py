@@ -9,7 +9,9 @@ from jax import Array
 from jaxbandit._core.edits import may_be_edited
 from jaxbandit._numerics.padding import drawn_padded
 
-_LARGE_RATE = 3000  # Beyond it, float32 rounding spoils the test in JAX's Poisson sampler.
+# From this rate on, counts come from a corrected normal law, because float32 rounding spoils the
+# acceptance test in JAX's Poisson sampler. At far smaller rates that approximation would be poor.
+_LARGE_RATE = 3000
 
 
 def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
@@ -28,11 +30,12 @@ def index(key: Array, count: Array | int) -> Array:
 
 
 def poisson(key: Array, rate: Array) -> Array:
-    """NaN for a rate that is not finite."""
+    """A Poisson count as a float, or NaN for a rate that is not finite."""
     large = ~(rate < _LARGE_RATE)
     exact = jax.random.poisson(key, jnp.where(large, 0, rate).astype(jnp.float32), dtype=jnp.int32)
     z, rate = normal(key), jax.lax.stop_gradient(rate)
-    # Cornish and Fisher's expansion, whose distribution function is then right to 10⁻⁵.
+    # A normal draw with Cornish and Fisher's correction for the skew. At these rates its
+    # distribution function is right to 10⁻⁵.
     near = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
     return jnp.where(large, near + 0 * rate, exact.astype(float))
 
@@ -42,11 +45,12 @@ def unit_rows(x: Array) -> Array:
 
 
 def given_or_drawn(value: Any, key: Array) -> Array:
-    """For a setting that is either an array or a function that draws one."""
+    """The array of a setting that is either an array, or a function `key -> array`."""
     return jnp.asarray(value(key) if callable(value) else value, float)
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape that `given_or_drawn` would return, found without drawing."""
     if not callable(value):
         return jnp.shape(value)
     if may_be_edited(value):  # It may have been edited since it was last traced.

@@ -18,6 +18,8 @@ from jaxbandit.envs._multi_armed import Bernoulli, StochasticArms, check_probabi
 
 
 class _Switches(eqx.Module):
+    """The path that a dict describes: θ* is `thetas[i]` from round `rounds[i]` on."""
+
     rounds: Any
     thetas: Any
 
@@ -113,6 +115,7 @@ class Drifting(Env):
         return self.env.undifferentiable(*self._inner(state, round))
 
     def _inner(self, state: Drift, round: Round) -> tuple[Any, Round]:
+        """The inner environment's own state and round, under this round's θ*."""
         theta, context = round.context
         return state.first._replace(theta=theta), round._replace(context=context)
 

@@ -21,11 +21,11 @@ from jaxbandit.risks import Risk
 
 class LinearTruth(NamedTuple):
     theta: Array
-    noise: Any
+    noise: Any  # What `Noise.start` returned, or None.
 
 
 class LinearEnv(Env):
-    """An action x is worth a rising function of ⟨θ*, x⟩."""
+    """The base of the environments in which x is worth a rising function of ⟨θ*, x⟩."""
 
     theta: Any = setting()
     actions: Any = setting()
@@ -75,6 +75,8 @@ class LinearEnv(Env):
 
 
 class _Value(eqx.Module):
+    """The true value of an action, as a pytree that a `Round` can carry."""
+
     theta: Array
     scale: Loss
 

@@ -19,6 +19,8 @@ class Arms(NamedTuple):
 
 
 class MultiArmedEnv(Env):
+    """The base of the environments whose K actions are always the K one-hot vectors."""
+
     @property
     def comparator_name(self) -> str:
         return "the arm with the best mean"
@@ -33,6 +35,8 @@ class MultiArmedEnv(Env):
 
 
 class StochasticArms(MultiArmedEnv):
+    """The base of `Bernoulli` and `Gaussian`, whose means are given or drawn once a run."""
+
     means: Any = setting()
 
     def __check_init__(self) -> None:
@@ -118,7 +122,10 @@ def one_hot_round(values: Array, context: Any = None) -> Round:
 
 
 def coin(uniform: Array, probability: Array) -> Array:
-    """1 or 0. A prior can give an impossible probability, and the NaN then gets reported."""
+    """1 with this probability, or else 0.
+
+    A prior can give a probability outside [0, 1]. The result is then NaN, which is reported.
+    """
     return jnp.where((probability >= 0) & (probability <= 1), uniform < probability, jnp.nan)
 
 

@@ -18,18 +18,18 @@ from jaxbandit.risks import Quantile, Risk
 
 
 class Noise(eqx.Module):
-    """Noise with constants that are worked out once a run."""
+    """The base of the built-in noises, which work out some constants once a run."""
 
     @abc.abstractmethod
     def start(self, arms: int) -> Any:
-        """Those constants."""
+        """Check the settings against the number of arms, and return the constants for `sample`."""
 
     @abc.abstractmethod
     def sample(self, constants: Any, key: Array, action: Array, arm: Array) -> Array:
         """One draw, for the played action."""
 
     def undifferentiable(self) -> Any:
-        """The settings with which a draw jumps."""
+        """The settings in which a gradient would be wrong, because a draw jumps when they move."""
         return ()
 
 
@@ -127,7 +127,7 @@ class AsymmetricNoise(Noise):
         # its distribution function makes a draw continuous in p, so gradients in p are right.
         upper, lower = constants
         share = lower / (upper + lower)
-        u = _draws.uniform(key) + 2.0**-24
+        u = _draws.uniform(key) + 2.0**-24  # Half a step of the draw, so that u is never 0.
         below = u < share
         tail = jnp.where(below, u / share, (1 - u) / (1 - share))
         z = jnp.where(below, -lower, upper) * 2**0.5 * lax.erf_inv(1 - jnp.maximum(tail, 2.0**-24))
@@ -190,6 +190,7 @@ def check_laws(probabilities: Any) -> None:
 
 
 def _for_played(value: Any, action: Array, arm: Array) -> Array:
+    """A setting's value for the played action: from a function, an array by arm, or a number."""
     if callable(value):
         return value(action)
     return take(value, arm) if jnp.ndim(value) else value
@@ -200,7 +201,8 @@ def _gaussian_risk(loss: Loss | Risk, scale: Any) -> Array:
     scale = jnp.asarray(scale, float)
     if formula := loss._traits().gaussian_risk:
         return formula(scale)
-    # A loss is smooth. A measure may be as rough as a quantile, which is then right to 0.001.
+    # Integrate on a grid. A loss is smooth, so a coarse one will do. A measure may be as rough as a
+    # quantile, which the finer grid gets right to 0.001 standard deviations.
     nodes = np.linspace(-10, 10, 1001 if isinstance(loss, Loss) else 10_001)
     weights = jnp.asarray(np.exp(-(nodes**2) / 2), float)
     return jnp.vectorize(lambda scale: risk_of_sorted(loss, scale * nodes, weights))(scale)
@@ -220,6 +222,7 @@ def _check_arms(name: str, value: Any, arms: int) -> None:
 
 
 def _check_follows_shifts(loss: Loss | Risk) -> None:
+    """Subtracting the risk makes it 0 only if shifting all rewards shifts the risk as much."""
     if loss._traits().residual_only:
         return
     if has_link(loss):

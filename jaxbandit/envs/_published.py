@@ -113,7 +113,7 @@ def linear_expectile(
 
 
 class _Risks(eqx.Module):
-    """θ* is derived inside the run, so that it has the run's precision and follows γ."""
+    """Gives θ* as each arm's risk. As a function, it has the run's precision and follows γ."""
 
     noise: DiscreteNoise
 

@@ -93,6 +93,7 @@ class Replay(Env):
         refuse_missing(log[arm], log[arm].isna())
         odds, (codes, arms) = propensities(log, propensity), factorised(log[arm])
         warn_if_too_frequent(log[arm], odds)
+        # The 1% of slack lets through propensities that were rounded up, such as 0.334.
         if odds.min() > 1.01 / len(arms):
             raise ValueError(
                 f"the least propensity is {odds.min():.3g}, so not all {len(arms)} arms can have "
@@ -107,6 +108,7 @@ class Replay(Env):
         self.chances = odds.min() / odds
         self.best = np.max(np.bincount(codes, self.rewards / odds) / np.bincount(codes, 1 / odds))
         self.arms, self.order, kept = tuple(arms), order, len(log) * odds.min()
+        # The expected number of kept rows, less five of its standard deviations.
         self.safe_horizon = max(int(kept - 5 * np.sqrt(kept * (1 - odds.min()))), 0)
 
     @property

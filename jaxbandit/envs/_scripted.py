@@ -108,7 +108,10 @@ class Scripted(Env):
 
 
 def best_fixed_gains(values: Array, mask: Array) -> Array:
-    """What each round adds to the best total of a single arm, so regret is right at any horizon."""
+    """What each round adds to the best total of any arm that is always available.
+
+    Used as each round's `best`, these make the regret right at every horizon.
+    """
     # Totals are taken relative to each round's mean, which keeps them small for float32.
     always = jnp.all(mask, axis=0, keepdims=True)
     values = jnp.where(always, values, 0)

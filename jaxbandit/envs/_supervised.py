@@ -64,7 +64,7 @@ class Supervised(Env):
     features: Any
     rewards: Any
     arm_features: Any
-    values: Any  # None where they are the rewards.
+    values: Any  # The risk of each row and arm, or None if that is just its one reward.
     arms: tuple[Hashable, ...] = eqx.field(static=True)
     columns: tuple[Hashable, ...] = eqx.field(static=True)
     order: str = eqx.field(static=True)
@@ -245,7 +245,7 @@ def _features(features: Any) -> tuple[Any, tuple[Hashable, ...]]:
 
 
 def _without(features: Any, answers: Any) -> Any:
-    """A column that is also among the rewards or labels would give them away."""
+    """Drop the features that are also among the rewards or labels, and would give them away."""
     if not (isinstance(features, pd.DataFrame) and isinstance(answers, pd.DataFrame | pd.Series)):
         return features
     columns = pd.DataFrame(answers).items()
@@ -253,6 +253,7 @@ def _without(features: Any, answers: Any) -> Any:
 
 
 def _of_arms(described: Any, arms: tuple[Hashable, ...]) -> Any:
+    """`arm_features` as an array, with its rows in the order of the arms."""
     if isinstance(described, pd.DataFrame | pd.Series):
         if set(described.index) == set(arms):
             described = described.loc[list(arms)]

@@ -161,6 +161,7 @@ def synthetic_crop(loss: Loss | Risk, *, price: float = 10.0) -> Table:
 
 
 def cell_risk(loss: Loss | Risk, rewards: np.ndarray) -> float:
+    """The risk of some rewards, in float64 and in their own units, or 0 if there are none."""
     if len(rewards) == 0:
         return 0.0
     # Pad with weights of 0 to a power of two, so that cells of unequal size share a compilation.

@@ -77,6 +77,7 @@ class Exact(Estimator):
         return self._path()._update(state, sample)
 
     def _path(self) -> Estimator:
+        """The cheapest estimator that is exact for this loss, with the same settings."""
         traits, model = self.loss._traits(), (self.loss, self.reg, self.per_arm)
         shared = {n: getattr(self, n) for n in ("prior", "projection", "metric", "metric_reg")}
         if traits.quadratic:

@@ -23,7 +23,7 @@ from jaxbandit.estimators._sample import Sample, map_blocks
 
 
 class Moments(NamedTuple):
-    """Of each block."""
+    """The two sums that decide a ridge regression, for each block of the model."""
 
     gram: Gram  # Σ w x xᵀ
     cross: Any  # Σ w y x
@@ -43,9 +43,11 @@ class Moments(NamedTuple):
 
 
 class Fading(NamedTuple):
+    """The moments under a discount, by which they are multiplied at every sample."""
+
     sums: Moments  # Each array is a `Sum`.
     squares: Gram  # Σ g²ᵃ w x xᵀ, for the discount g and the age a, also as sums.
-    like: Columns  # Room for one sample.
+    like: Columns  # One empty column, which gives a new sample its layout: dense or one-hot.
 
     @classmethod
     def start(cls, spec: Spec, theta: Array) -> "Fading":
@@ -67,16 +69,17 @@ class Fading(NamedTuple):
 
 
 class Sliding(NamedTuple):
-    """A ring of samples, with the sums of each of its √window tiles.
+    """The moments of a window: a ring of samples, with the sums of each of its √window tiles.
 
-    A sample that leaves is not subtracted, which would leave its rounding error behind.
+    Subtracting a sample that leaves would leave its rounding error behind. So its tile is summed
+    again instead.
     """
 
     x: Columns
     y: Float[Array, " capacity"]
     weight: Float[Array, " capacity"]
     arm: Int[Array, " capacity"]
-    oldest: Int[Array, ""]
+    oldest: Int[Array, ""]  # The place that the next sample overwrites.
     tiles: Moments
 
     @classmethod
@@ -100,13 +103,14 @@ class Sliding(NamedTuple):
 
 class Forgetting(NamedTuple):
     recent: Any  # `Fading` or `Sliding`.
-    swamped: Bool[Array, ""]
+    swamped: Bool[Array, ""]  # Whether rounding outweighed the ridge in the last solve.
 
     def fault_flags(self) -> dict[str, Array]:
         return {faults.UNCONVERGED: self.swamped}
 
 
 def _tiling(window: int) -> tuple[int, int]:
+    """The size of a tile, which is ⌈√window⌉, and the number of tiles."""
     size = math.isqrt(window - 1) + 1
     return size, math.ceil(window / size)
 

@@ -20,6 +20,9 @@ from jaxbandit.estimators._layout import empty_columns
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
+# A pass over the history reads this many samples at a time, and skips the tiles that are still
+# empty. Far larger tiles would waste work early in a run, and far smaller ones would make more
+# turns of the loop. In lockstep, the whole buffer is one tile.
 _TILE = 256
 _plus = partial(jax.tree.map, jnp.add)
 
@@ -31,7 +34,9 @@ class History(eqx.Module):
     arm: Int[Array, " capacity"]  # The block, or −1 where there is no sample of any weight.
     count: Int[Array, ""]
     tile: int = eqx.field(static=True)
-    # These two only change how `total` reads the samples. A state never holds them.
+    # These two are set on a copy, to change how `total` reads the samples. A state never holds
+    # them. Each weight is multiplied by `discount` for every newer sample, and `targets(block, x,
+    # y)` takes the place of the rewards.
     discount: Real | None = None
     targets: Callable[[Array | None, Columns, Array], Array] | None = None
 
@@ -49,20 +54,21 @@ class History(eqx.Module):
         return type(self)(x, *rest, self.count + 1, self.tile)
 
     def members(self, block: Array | None) -> Bool[Array, " capacity"]:
+        """Which places hold a sample of this block."""
         return _members(self.arm, block)
 
     def size(self, block: Array | None) -> Int[Array, ""]:
         return self.count if block is None else jnp.sum(self.members(block), dtype=jnp.int32)
 
     def scarce(self, block: Array | None) -> Bool[Array, ""]:
-        """Whether the next action may well point where no sample has."""
+        """Whether samples are so few that the next action may well be in a new direction."""
         return self.size(block) <= 2 * self.x.dim
 
     def expand(self, loss: Loss, block: Array | None, theta: Array) -> Expansion:
         return self.total(partial(expand, loss, theta), block, Expansion.zero(theta, self.x))
 
     def total(self, term: Callable, block: Array | None, zero: Any, plus: Callable = _plus) -> Any:
-        """Add up `term(x, y, weight, is_member)` over the tiles in use, with `zero.plus`."""
+        """Add up `term(x, y, weight, is_member)` over the tiles in use, starting from `zero`."""
 
         def of_tile(first: Array | int) -> Any:
             x, y, weight, arm = jax.tree.map(
@@ -93,7 +99,10 @@ class History(eqx.Module):
         return {faults.HISTORY_FULL: jnp.any(self.count > self.y.shape[-1])}
 
     def _fade(self, places: Array) -> Array:
-        """It is 0 for samples so old that rounding hides them, and they then cost nothing."""
+        """The discount factor of the sample at each place.
+
+        Below eps² it is exactly 0, so that tiles too old to matter can be skipped.
+        """
         ages = jnp.maximum(self.count - 1 - places, 0).astype(self.y.dtype)
         exponents = ages * jnp.log(jnp.asarray(self.discount, ages.dtype))
         return jnp.where(exponents > 2 * np.log(jnp.finfo(ages.dtype).eps), jnp.exp(exponents), 0)

@@ -1,4 +1,4 @@
-"""Which linear algebra serves a problem's features."""
+"""Empty matrices in the layout that a `Spec` asks for: dense, or the cheaper one-hot one."""
 
 from jaxbandit._core.pytrees import Real, repeat
 from jaxbandit._core.spec import Spec

@@ -26,11 +26,13 @@ from jaxbandit.losses import Loss, Mean
 
 
 class Refitted(NamedTuple):
+    """What `Lazy` keeps between samples, as the `fit` of its `Estimate`."""
+
     steps: Steps
     history: Any  # A `History`.
-    refitted_at: Int[Array, ""]
+    refitted_at: Int[Array, ""]  # The number of samples at the last refit.
     verdict: Verdict
-    first: Any = None  # Of a fit in two steps.
+    first: Any = None  # The `FirstFit`, if the estimator is a `TwoStep`.
 
     def fault_flags(self) -> dict[str, Array]:
         return self.verdict.faults() | self.history.faults()
@@ -95,7 +97,8 @@ class Lazy(Estimator):
 
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Refitted]:
         fit = state.fit._replace(history=state.fit.history.add(self.loss, sample))
-        # All runs share the schedule, so this stays a branch under `vmap`.
+        # All runs share the schedule, so this stays a branch under `vmap`. Neither branch changes
+        # the history, so it is left out of what they return.
         fit = lax.cond(
             self._is_due(fit),
             lambda: self._refitted(fit)._replace(history=None),
@@ -104,8 +107,9 @@ class Lazy(Estimator):
         return self._project(fit.steps.theta.value), fit
 
     def _is_due(self, fit: Refitted) -> Array:
+        """Whether the samples, or their discounted weight, have grown enough for a refit."""
         dtype = fit.history.y.dtype
-        # Whether 50 has grown by 1.1 at 55 must not depend on rounding.
+        # In floating point, 50 × 1.1 may exceed 55. The margin makes that refit due all the same.
         growth = jnp.asarray(self.growth * (1 - 1e-6), dtype)
         if self.discount is None:
             return fit.history.count.astype(dtype) >= growth * fit.refitted_at.astype(dtype)
@@ -130,11 +134,11 @@ class Lazy(Estimator):
         return fit._replace(steps=fit.steps.step(self.loss, self._target(fit, sample)))
 
     def _seen(self, fit: Refitted) -> History:
-        """The history as a refit reads it."""
+        """The samples that a refit minimises over, with their weights discounted."""
         return replace(fit.history, discount=self.discount)
 
     def _target(self, fit: Refitted, sample: Sample) -> Sample:
-        """The sample as a step reads it."""
+        """The sample that a step learns from. `TwoStep` replaces its reward."""
         return sample
 
     def _update(self, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Refitted]:
@@ -150,6 +154,7 @@ class Lazy(Estimator):
         return self._remeasured(fit, self.loss, theta, stepped)
 
     def _remeasured(self, fit: Refitted, loss: Loss, theta: Array, otherwise: Any) -> AnyMetric:
+        """H from the whole history if this sample brought a refit, or else `otherwise()`."""
         return lax.cond(
             fit.refitted_at == fit.history.count,
             lambda: measure_metric(self._seen(fit), loss, theta, self._ridge(theta.dtype)),
@@ -162,5 +167,5 @@ class Lazy(Estimator):
         checks.entries(name, ridge, "positive and finite", lambda r: np.isfinite(r) & (r > 0))
 
     def _jumps(self, smooth_curvature: bool) -> bool:
-        # The discount moves the schedule.
+        # A small change of the discount can move a refit to another round.
         return self.discount is not None or not smooth_curvature

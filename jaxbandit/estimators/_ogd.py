@@ -17,14 +17,18 @@ from jaxbandit._numerics.summation import Sum
 from jaxbandit.estimators._base import Estimate, Estimator
 from jaxbandit.estimators._sample import Sample
 
-_ENOUGH_TO_JUDGE = 50  # Samples.
+# The samples that must be in before `_held_back` may report that θ is stuck. The estimate starts at
+# the prior, so over far fewer a healthy run would look stuck too.
+_ENOUGH_TO_JUDGE = 50
 
 
 class Descent(NamedTuple):
-    iterate: Float[Array, "*blocks d"]
-    average: Sum
-    gradient: Float[Array, "*blocks d"]  # Of the episode so far, at `iterate`.
-    samples: Int[Array, ""]  # In the episode so far.
+    """What `OGD` keeps between samples, as the `fit` of its `Estimate`."""
+
+    iterate: Float[Array, "*blocks d"]  # θₙ, after the last step.
+    average: Sum  # The mean of the iterates, which is the estimate.
+    gradient: Float[Array, "*blocks d"]  # Summed over the episode so far, at `iterate`.
+    samples: Int[Array, ""]  # How many the current episode has had.
     episodes: Int[Array, ""]
     # Summed over all samples, to tell how far the predictions have been from the rewards.
     residuals: Float[Array, ""]
@@ -126,6 +130,8 @@ class OGD(Estimator):
 
     def _held_back(self, state: Estimate, reach: Array) -> Bool[Array, ""]:
         fit, count = state.fit, state.fit.episodes * self.episode_length
-        # The mean residual alone is not 0 at a risk, and the Newton step alone can be exponential.
+        # Two measures must agree that the rewards are far away. The mean residual is not enough,
+        # since it is not 0 at the true risk. Nor is the Newton step, which an exponential loss can
+        # make huge.
         far = jnp.abs(fit.residuals) > reach * count.astype(reach.dtype)
         return (count >= _ENOUGH_TO_JUDGE) & far & (jnp.abs(fit.slopes) > reach * fit.curvatures)

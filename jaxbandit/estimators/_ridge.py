@@ -23,6 +23,8 @@ from jaxbandit.losses import Loss, Mean, check_loss, has_link
 
 
 class Steps(NamedTuple):
+    """An estimate and its Hessian, which one Newton step updates together."""
+
     theta: Sum
     hessian: AnyMetric | None  # None where the estimate's metric is the same matrix.
 
@@ -124,6 +126,7 @@ class Ridge(Estimator):
         return theta, steps.hessian, Steps(steps.theta, None)
 
     def _forgetting(self, state: Estimate, sample: Sample) -> tuple[Array, AnyMetric, Forgetting]:
+        """With a discount or a window, update the sums and solve them afresh."""
         dtype = sample.x.dtype
         prior, reg = jnp.broadcast_to(self._prior(dtype), sample.x.shape), self._problem(dtype).reg
         sample = sample._replace(y=sample.y - dot(prior, sample.x))

@@ -36,7 +36,7 @@ class Sample(NamedTuple):
     ) -> tuple["Sample", Bool[Array, ""]]:
         """A user's sample, and whether it is valid. If it is not, its weight is 0.
 
-        `arms` is None for a shared model.
+        `like` is a θ, whose width and dtype x must have. `arms` is None for a shared model.
         """
         if arms is not None and arm is None:
             raise ValueError("with per_arm=True, update needs the arm")
@@ -56,17 +56,21 @@ class Sample(NamedTuple):
         return dot(take(theta, self.block), self.x)
 
     def slope(self, loss: Loss, theta: Array) -> Float[Array, ""]:
+        """w ∂ℒ at the prediction of `theta`."""
         return self._weighted(loss.slope(self.y, self.prediction(theta)))
 
     def curvature(self, loss: Loss, theta: Array) -> Float[Array, ""]:
+        """w ∂²ℒ at the prediction of `theta`."""
         return self._weighted(loss.curvature(self.y, self.prediction(theta)))
 
     def expand(self, loss: Loss, theta: Float[Array, " d"], like: Columns) -> Expansion:
+        """This sample's term of the objective, in the layout (dense or one-hot) of `like`."""
         x = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[..., :1]), like)
         x = x.with_column(jnp.int32(0), self.x)
         return expand(loss, theta, x, self.y[None], self.weight[None])
 
     def added_to(self, metric: AnyMetric, weight: Array) -> AnyMetric:
+        """The metric with `weight` x xᵀ added to this sample's block."""
         return self.stored(metric, take(metric, self.block).plus(self.x, weight)[0])
 
     def stored(self, blocks: T, new: T) -> T:
@@ -76,6 +80,7 @@ class Sample(NamedTuple):
         return put(blocks, self.block, new)
 
     def _weighted(self, term: Array) -> Array:
+        """w × term, which is 0 for a sample that was left out, even if its term is NaN."""
         return self.weight * jnp.where(self.weight > 0, term, 0).astype(self.weight.dtype)
 
 

@@ -1,4 +1,4 @@
-"""The paths of `Exact` that keep their samples."""
+"""The two estimators that `Exact` hands its work to when it must keep its samples."""
 
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
@@ -21,14 +21,19 @@ from jaxbandit.estimators._history import History
 from jaxbandit.estimators._sample import Sample, map_blocks
 from jaxbandit.losses import Loss
 
-_MOST_IMBALANCE = 2e-3  # In float32, p must then be 10⁻⁴ from 0 and 1.
+# The most that eps × (greatest curvature / least curvature) may be for a fit by signs to count as
+# converged. Beyond it, the lighter side of the loss is lost in the rounding of the heavier. In
+# float32, this keeps the level p of an expectile about 10⁻⁴ from 0 and 1.
+_MOST_IMBALANCE = 2e-3
 
 Data = History | ActionSummary
 
 
 class Solved(NamedTuple):
+    """What `Solving` and `FollowingSigns` keep between samples."""
+
     minimiser: Float[Array, "*blocks d"]  # Before any projection.
-    at_minimiser: Expansion | None  # Of each block, unless there are `signs`.
+    at_minimiser: Expansion | None  # Each block's objective there, or None with `signs`.
     verdict: Verdict
     data: Data
     signs: Signs | None = None
@@ -84,7 +89,10 @@ class Solving(Estimator):
 
 
 class FollowingSigns(Solving):
-    """For the expectile: see `_fast.signs`. Derivatives are those of the solver."""
+    """Fits an expectile by rank-one changes, as `_fast.signs` explains.
+
+    Its loops cannot be differentiated, so derivatives come from the general solver.
+    """
 
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Solved]:
         signs = Signs.start(spec, prior[0] if self.per_arm else prior, self._ridges(spec.dtype))
@@ -95,7 +103,7 @@ class FollowingSigns(Solving):
         return theta, Solved(prior, None, Verdict.start(), History.start(spec), signs)
 
     def _fit(self, state: Estimate, sample: Sample) -> tuple[Array, Solved]:
-        """In the result, `signs` is that of the sample's block alone."""
+        """The `signs` in the result are those of the sample's block. `_update` puts them back."""
         problem, block = self._problem(sample.x.dtype, self.solver), sample.block
         history, signs = state.fit.data.add(self.loss, sample), take(state.fit.signs, block)
         if self._shares_metric:
@@ -126,10 +134,14 @@ class FollowingSigns(Solving):
 
     @property
     def _shares_metric(self) -> bool:
-        """Whether the last metric that the signs move is the estimate's, and is kept only there."""
+        """Whether `Estimate.metric` is the same matrix as the last of the signs' metrics.
+
+        The state then stores it once, and lends it to the signs during an update.
+        """
         return self.metric == "local" and self.projection is None
 
     def _ridges(self, dtype: Any) -> tuple[Array, ...]:
+        """The ridge of each Hessian to keep: the fit's, and that of H if it has its own."""
         reg = jnp.asarray(self.reg, dtype)
         two = self.metric == "local" and self.metric_reg is not None
         return (reg, self._ridge(dtype)) if two else (reg,)
@@ -143,8 +155,10 @@ def measure_metric(data: Data, loss: Loss, theta: Array, ridge: Array) -> AnyMet
 def _remeasured(
     _: Any, data: Data, loss: Loss, block: Array | None, theta: Array, ridge: Array
 ) -> AnyMetric:
+    """The local metric of one block. `with_derivatives_of` passes the unused first argument."""
     return factorise(data.expand(loss, block, theta).hessian, ridge)
 
 
 def _minimiser(found: Array, problem: Problem, history: History, block: Array | None) -> Array:
+    """The general solver's θ, started from `found`, which is run only for its derivatives."""
     return problem.minimise(Partial(History.expand, history, problem.loss, block), found).theta

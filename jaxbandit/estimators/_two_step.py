@@ -29,29 +29,39 @@ from jaxbandit.estimators._sample import Sample, map_blocks
 from jaxbandit.losses import Loss, Mean
 from jaxbandit.risks import Risk
 
+# The first fit takes no higher quantile than this. CVaR allows a level of 1, at which the rounded
+# pinball loss and the guess of the density would divide by 0.
 _HIGHEST_LEVEL = 0.999
-_TAIL_VARIANCE = 1.5  # Of a pseudo-reward, in mean squares of the rewards above the quantile.
+# While an action has few rewards in its tail, a pseudo-reward is taken to have this variance, in
+# units of the mean square by which the true rewards exceed the quantile. At 0, such an action would
+# look certain. A larger value explores it more.
+_TAIL_VARIANCE = 1.5
+# That variance counts in full until the tail is expected to hold this many rewards, and then fades
+# in inverse proportion to their number.
 _FEW_IN_TAIL = 2.0
 
 
 class FirstFit(NamedTuple):
+    """The fit of the quantile or the mean, from which the pseudo-rewards are made."""
+
     theta: Float[Array, "*blocks d"]
     sparsity: Float[Array, ""]  # A typical reciprocal of the density at the quantile.
-    width: Float[Array, ""]  # Of the rounded kink of its loss.
+    width: Float[Array, ""]  # How widely the kink of the pinball loss is rounded off.
 
 
 class OneStep(Lazy):
-    """A `Lazy` fit that shows what it has fitted, so that its residuals can be measured."""
+    """A `Lazy` fit that lets `AutoBandit` read its samples, to measure the residuals."""
 
     def history(self, fit: Refitted) -> History:
         """All samples, with the weights and the targets that a refit gives them."""
         return self._seen(fit)
 
     def target(self, fit: Refitted, sample: Sample) -> Sample:
+        """The sample with the reward that is fitted, which may be a pseudo-reward."""
         return self._target(fit, sample)
 
     def with_unseen_tail(self, fit: Refitted, slopes: Gram) -> Gram:
-        """Σ (∂ℒ)² x xᵀ, with the noise that the targets hide. Here they hide none."""
+        """Add to `slopes`, Σ (∂ℒ)² x xᵀ, the noise that the targets hide. Here there is none."""
         return slopes
 
 
@@ -62,9 +72,10 @@ class TwoStep(OneStep):
     risk: Risk
 
     def with_unseen_tail(self, fit: Refitted, slopes: Gram) -> Gram:
-        """While an action's tail holds few samples, its pseudo-rewards are all equal.
+        """Add the noise of actions whose tail holds few samples.
 
-        Only its true rewards then show how noisy it is.
+        The pseudo-rewards of such an action are all equal, so only its true rewards show how noisy
+        it is.
         """
         history, level = super()._seen(fit), _reduction(self.risk).quantile
 
@@ -92,6 +103,7 @@ class TwoStep(OneStep):
         return sample._replace(y=_pseudo_rewards(self.risk, fit.first, fitted, sample.y))
 
     def _refitted(self, fit: Refitted) -> Refitted:
+        """Refit the quantile or the mean, and then the pseudo-rewards that it gives."""
         history, (first, alike) = super()._seen(fit), self._rescaled(fit)
         second = self._problem(history.y.dtype)
         problem = Problem(_first_loss(self.risk, first), second.reg, second.prior)
@@ -109,7 +121,7 @@ class TwoStep(OneStep):
         return fit._replace(verdict=fit.verdict._replace(converged=converged))
 
     def _stepped(self, fit: Refitted, sample: Sample) -> Refitted:
-        """The first fit moves towards the reward, and never past it."""
+        """Step the first fit towards the reward, but never past it, and then step the second."""
         hessian: Any = take(fit.steps.hessian, sample.block)
         direction, level = hessian.solve(sample.x), _reduction(self.risk).quantile
         doubt, residual = dot(direction, sample.x), sample.y - sample.prediction(fit.first.theta)
@@ -123,7 +135,10 @@ class TwoStep(OneStep):
         return super()._stepped(fit._replace(first=first), sample)
 
     def _rescaled(self, fit: Refitted) -> tuple[FirstFit, Array]:
-        """With the scales that its residuals show. Also whether all rewards are equal."""
+        """Measure the first fit's `sparsity` and `width` again, from its residuals.
+
+        Also return whether all rewards are equal, to within rounding.
+        """
         history, dtype = super()._seen(fit), fit.first.theta.dtype
         if _reduction(self.risk).quantile is None:
             return fit.first, jnp.array(False)
@@ -139,11 +154,12 @@ class TwoStep(OneStep):
             return history.total(sums, block, jnp.zeros(3, dtype))
 
         count, near, far = jnp.atleast_2d(map_blocks(of_block, fit.first.theta)).sum(axis=0)
+        # `least` is the spread that rounding alone could cause, at the level of the rewards.
         count, least = jnp.maximum(count, 1), 100 * jnp.finfo(dtype).eps * jnp.abs(centre[-1])
         # While the fit passes through every sample, go by how much the rewards differ.
         spread = jnp.maximum(near / count, far / count / jnp.sqrt(count)) ** 2
         alike, spread = (far / count) ** 2 <= least + 1e-12, spread + least + 1e-12
-        # About right for a bell-shaped law.
+        # A guess of 1/density at the quantile, which is about right for a bell-shaped law.
         sparsity = spread / (level * (1 - level) * (1 + 0.55 * jnp.abs(logit(level))))
         # If most rewards lie on the fit, as atoms do, the kink must still be wider than rounding.
         width = jnp.maximum(spread * lax.rsqrt(count), 3 * least)
@@ -151,7 +167,10 @@ class TwoStep(OneStep):
 
 
 class _RoundedPinball(Loss):
-    """A hyperbola with its least value at y = ξ. `scale` makes its mean curvature about 1."""
+    """A quantile's pinball loss, rounded into a hyperbola so that Newton's method can fit it.
+
+    Its least value is at y = ξ. `scale` makes its mean curvature about 1.
+    """
 
     level: Real
     scale: Real
@@ -185,4 +204,5 @@ def _pseudo_rewards(risk: Risk, first: FirstFit, fitted: Array, y: Array) -> Arr
 
 
 def _targets(risk: Risk, first: FirstFit, block: Array | None, x: Columns, y: Array) -> Array:
+    """The pseudo-rewards of a tile of one block's samples, for `History.targets`."""
     return _pseudo_rewards(risk, first, x.predictions(take(first.theta, block)), y)

@@ -16,13 +16,15 @@ from jax import Array, lax
 from jaxbandit._core.pytrees import is_key, take
 from jaxbandit._engine.game import round_key
 
-_DRAWS_PER_BLOCK = 2048  # They stay in the first-level cache.
+# The most random numbers that are drawn at once. So many stay in the first-level cache until their
+# rounds read them. Far fewer would not fill the vector registers.
+_DRAWS_PER_BLOCK = 2048
 
 
 def loop_in_blocks(
     play: Callable[..., Any], keep: Callable[..., Any], key: Array, carry: Any, begin: Any, end: Any
 ) -> Any:
-    """The same as `job.plain_loop`."""
+    """Gives what `job.plain_loop` gives, but draws for a block of rounds at a time."""
     draw, rest = separate_draws(play, key, carry[0], jnp.int32(0))
     per_round = sum(leaf.size for leaf in jax.eval_shape(draw, key))
     size = min(128, max(1, _DRAWS_PER_BLOCK // max(1, per_round)))

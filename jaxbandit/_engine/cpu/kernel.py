@@ -13,11 +13,15 @@ import jax.numpy as jnp
 
 from jaxbandit._core.pytrees import is_key
 
+# The operations that XLA cannot put inside a kernel.
 _UNSUPPORTED = re.compile(r"\b(?:stablehlo|chlo)\.(custom_call|scatter|sort|fft|top_k)\b")
+# A product of matrices: its summed axis, the shape of the left factor, and that of the result.
 _PRODUCT = re.compile(
     r"contracting_dims = \[(\d)\].*tensor<(\d+)x(\d+)x\w+>, .*-> tensor<(\d+)x(\d+)x"
 )
-_LARGEST_PRODUCT = 24**3  # Multiplications. In a kernel, a product of two matrices is a plain loop.
+# The most multiplications in a product of two matrices. In a kernel such a product is a plain loop,
+# so for larger ones XLA's usual way is faster.
+_LARGEST_PRODUCT = 24**3
 # A kernel cannot call out, so keep XLA from handing reductions to a library.
 _OPTIONS: Any = {"xla_cpu_experimental_ynn_fusion_type": ""}
 

@@ -18,11 +18,17 @@ from jaxbandit._engine.jax_settings import is_set
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
-_LAST_KNOWN_JAX = 0, 12, 2  # Up to here the tests vouch for the bits, and a first call need not.
+# The newest JAX whose bits the tests have compared with ours. With a newer one, the first call
+# compares them itself, at the cost of a small compilation.
+_LAST_KNOWN_JAX = 0, 12, 2
 
 
 def loop_unrolled(play: Any, keep: Any, key: Array, *rest: Any) -> Any:
-    """`loop_in_blocks` on our keys. For a lone number they would take XLA too long to compile."""
+    """`loop_in_blocks` with the unrolled hash.
+
+    There is no such form of `plain_loop`: on one number at a time, the unrolled hash would take XLA
+    too long to compile.
+    """
     return loop_in_blocks(play, keep, unrolled(key), *rest)
 
 
@@ -37,7 +43,7 @@ def unrolled(key: Array) -> Array:
 
 @functools.cache
 def _agrees_with_jax(partitionable: bool) -> bool:
-    """A difference would otherwise be silent."""
+    """Whether our hash gives JAX's bits, after a fold and a split. A difference would be silent."""
 
     def theirs(words: Array) -> Array:
         key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), 5)
@@ -76,6 +82,7 @@ def _counters(shape: tuple[int, ...]) -> Array:
 
 
 def _rounds(key: Any, counter: Any) -> tuple[Array, Array]:
+    """The 20 rounds of Threefry-2x32, for a counter whose high word is 0."""
     schedule = key[0], key[1], key[0] ^ key[1] ^ np.uint32(_PARITY)
     a, b = schedule[0], counter + schedule[1]
     for group in range(1, 6):

@@ -45,8 +45,8 @@ class AutoState(NamedTuple):
     units: Units
     estimate: Estimate  # Its metric is Σ x xᵀ over all choices, whether or not they have paid.
     noise: Residuals
-    learnt: Int[Array, ""]
-    pending: Int[Array, ""]
+    learnt: Int[Array, ""]  # How many rewards have come.
+    pending: Int[Array, ""]  # How many committed choices still await theirs.
     alike: Int[Array, ""]  # Rounds in which all arms showed one row, or −1 once they did not.
     tried: Gram = None  # With a discount, that metric without its ridge, so that it can fade.
 
@@ -113,7 +113,8 @@ class AutoBandit(Policy):
 
     def start(self, spec: Spec) -> AutoState:
         if has_link(self.loss):
-            # Its intercept has a ridge, so it must mean the same with and without the shortcut.
+            # Drop the one-hot shortcut. With a link the intercept has a ridge, so the fit depends
+            # on where the columns' origin is, and the shortcut would put it elsewhere.
             spec = Spec(**vars(spec))
         units, noise, none = Units.start(spec), Residuals.start(spec.dtype), jnp.int32(0)
         estimate = self._estimator(units, noise).start(replace(spec, dim=spec.dim + 1))
@@ -192,7 +193,7 @@ class AutoBandit(Policy):
         return super().declare()._replace(scores_rows=True, takes_one_hot=True)
 
     def _estimator(self, units: Units, noise: Residuals) -> OneStep:
-        """A new ridge or prior takes effect at its next refit."""
+        """The estimator for the current scales, which take effect at its next refit."""
         zeros = jnp.zeros_like(units.step)
         kind = partial(TwoStep, risk=self.loss) if isinstance(self.loss, Risk) else OneStep
         return kind(
@@ -231,6 +232,8 @@ class AutoBandit(Policy):
         return Sample.checked(self.loss, x, y, arm, 1.0, like=x, arms=arms)
 
     def _alike(self, state: AutoState, features: Array, mask: Array | None) -> Array:
+        """The next value of `AutoState.alike`. Once it is −1, the rows are no longer compared."""
+
         def count() -> Array:
             rows = self._rows(state, features)
             shown = jnp.ones(len(rows), bool) if mask is None else jnp.asarray(mask, bool)
@@ -247,6 +250,7 @@ def _converted(sample: Sample, units: Units) -> Sample:
 
 
 def _also_tried(metric: AnyMetric, gram: Gram, sample: Sample) -> tuple[AnyMetric, Gram]:
+    """Count the action as tried, in the metric and in the `tried` matrix if there is one."""
     if gram is not None:
         gram = sample.stored(gram, plus_outer(take(gram, sample.block), sample.x, sample.weight))
     return sample.added_to(metric, sample.weight), gram

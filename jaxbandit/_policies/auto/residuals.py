@@ -20,6 +20,7 @@ from jaxbandit.losses import Loss, has_link, in_units_of_reward
 
 FREE = 1e-6  # The intercept's ridge: next to none, but enough to keep the Hessian invertible.
 # A residual is divided by √(1 − leverage), which has no bound for a sample that is fitted exactly.
+# This cap limits the factor to about 4.5.
 _MOST_LEVERAGE = 0.95
 # The least ridges of a column and of the intercept, for a loss with a link. They stand for priors
 # with standard deviations of about 6 and 10 in ξ, which rule out only the infinite fits.
@@ -27,15 +28,19 @@ _LINKED, _LINKED_INTERCEPT = 0.03, 0.01
 
 
 class _Sums(NamedTuple):
-    slopes: Gram
-    hessian: Gram
-    gradient: Any
-    size: Array
-    above_level: Array
-    curvatures: Array
-    leverages: Array
-    squared_slopes: Array
-    surprises: Array  # Their squares, but for the largest, which may be a wild reward's.
+    """Sums over the samples, with weights w, from which `Residuals.remeasured` works."""
+
+    slopes: Gram  # Σ (w ∂ℒ)² x xᵀ / (1 − leverage)
+    hessian: Gram  # Σ w ∂²ℒ x xᵀ
+    gradient: Any  # Σ w ∂ℒ x
+    size: Array  # Σ w
+    above_level: Array  # Σ w (prediction − level)
+    curvatures: Array  # Σ w ∂²ℒ
+    leverages: Array  # Their total, which is the effective number of parameters.
+    squared_slopes: Array  # Σ w (∂ℒ)²
+    # A surprise is w times the square of how far a reward lies above both its prediction and the
+    # level. The largest may be a wild reward's, so it is kept out of the sum.
+    surprises: Array
     largest_surprise: Array
 
     @classmethod
@@ -50,14 +55,14 @@ class _Sums(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    slopes: Gram  # G = Σ (∂ℒ)² x xᵀ, of each block.
+    slopes: Gram  # G = Σ (∂ℒ)² x xᵀ for each block: the noise in each direction.
     sizes: Any  # With per_arm, how many samples of each arm were measured. Otherwise None.
     level: Float[Array, ""]  # The mean prediction.
     curvature: Float[Array, ""]  # The mean ∂²ℒ.
-    variance: Float[Array, ""]  # Of one reward, measured from the rewards above the fit.
+    variance: Float[Array, ""]  # A reward's variance, judged by those above the fit.
     repeats: Float[Array, ""]  # The share of rewards that equal the one before.
     width: Float[Array, ""]  # How many columns vary at once, at least 1.
-    ridge: Float[Array, ""]  # As a number of samples.
+    ridge: Float[Array, ""]  # The strength of the ridge, as a number of samples.
 
     @classmethod
     def start(cls, dtype: jnp.dtype) -> "Residuals":
@@ -84,24 +89,31 @@ class Residuals(NamedTuple):
     def stepped(
         self, estimator: OneStep, sample: Sample, before: Estimate, after: Estimate
     ) -> "Residuals":
-        """Between refits, add the slope before the step times that after it, as Welford does."""
+        """Add one sample to `slopes`, between refits.
+
+        For its squared slope we take the slope before the step times that after it, as Welford does
+        for a running variance.
+        """
         sample = estimator.target(after.fit, sample)
         early, late = (sample.slope(estimator.loss, each.theta) for each in (before, after))
         slopes = plus_outer(take(self.slopes, sample.block), sample.x, jnp.abs(early * late))
         return self._replace(slopes=sample.stored(self.slopes, slopes))
 
     def remeasured(self, estimator: OneStep, estimate: Estimate, ranges: Array) -> "Residuals":
+        """Measure everything again after a refit, by one pass over the samples."""
         loss, history = estimator.loss, estimator.history(estimate.fit)
         samples = jnp.maximum(jnp.sum(history.members(None), dtype=ranges.dtype), 1)
         width = _width(history, ranges, samples)
         count = samples if history.discount is None else discounted_count(history.discount, samples)
-        least = 1e-5 + 4 * jnp.finfo(count.dtype).eps * count * width**2  # Above rounding.
+        # The weakest ridge allowed, which stays above the rounding error of the Hessian.
+        least = 1e-5 + 4 * jnp.finfo(count.dtype).eps * count * width**2
 
         def of_block(block: Array | None, theta: Array) -> tuple[_Sums, Array]:
             term = partial(self._sums, loss, theta, take(estimate.fit.steps.hessian, block))
             nothing = _Sums.zero(history.x.no_gram(), 0 * theta, self.level)
             sums = history.total(term, block, nothing, _Sums.plus)
             unshrunk = factorise(sums.hessian, self._replace(ridge=least).ridges(loss, ranges))
+            # About twice what the loss would fall by, if the ridge were at its weakest.
             withheld = jnp.sum(unshrunk.whiten(sums.gradient) ** 2)
             return sums._replace(hessian=None, gradient=None), withheld
 
@@ -120,6 +132,7 @@ class Residuals(NamedTuple):
         evidence = jnp.where(effects > 0, scatter * fitted / _positive_or(effects, 1), jnp.inf)
         # That rule can get stuck, and take for noise an effect that the ridge hides, such as that
         # of the margin between a cost and a price. So ask what a fit without it would gain.
+        # Noise alone gains about one variance a parameter, so the threshold lies well above that.
         by_chance = scatter * curvature * (2 * estimate.theta.size + 15)
         evidence = jnp.where(jnp.sum(withheld) > by_chance, 0, evidence)
         # While all rewards are equal, both the noise and the effects are only rounding.
@@ -145,6 +158,7 @@ class Residuals(NamedTuple):
         weight: Array,
         used: Array,
     ) -> _Sums:
+        """The `_Sums` of one tile of a block's samples."""
         y, xi = jnp.where(used, y, 1), jnp.where(used, x.predictions(theta), 1)
         slope, curvature = (
             jnp.where(used, jnp.vectorize(term)(y, xi), 0) for term in (loss.slope, loss.curvature)
@@ -152,14 +166,16 @@ class Residuals(NamedTuple):
         weight = jnp.where(used, weight, 0)
         leverage = jnp.minimum(weight * curvature * x.squared_widths(hessian), _MOST_LEVERAGE)
         unfitted = slope * lax.rsqrt(1 - leverage)  # The fit has absorbed a part of each residual.
-        # In units of ξ, and only the part above the usual level, so a ruinous arm has no say.
+        # The rise is in units of ξ. It counts only above the mean prediction, so that the noise of
+        # a ruinous arm does not inflate the variance.
         above = jnp.where(used, xi - self.level, 0)
         rise = jnp.minimum(above, 0) - unfitted / jnp.maximum(curvature, self.curvature)
         if has_link(loss):  # The slope is then in units of reward, so the rise must be too.
             mean, usual = (in_units_of_reward(loss, each) for each in (xi, self.level))
             rise = jnp.minimum(mean - usual, 0) - unfitted
         surprises = weight * jnp.maximum(rise, 0) ** 2
-        # Subtracting a wild one from the total would leave only its rounding error.
+        # Sum all but the largest directly. Subtracting a wild one from the total would leave only
+        # its rounding error.
         largest = jnp.max(surprises)
         lesser = surprises < largest
         rest = jnp.sum(jnp.where(lesser, surprises, 0))
@@ -170,7 +186,10 @@ class Residuals(NamedTuple):
 
 
 def likelier(loss: Loss, y: Array, level: Array) -> Array:
-    """A ξ for the reward `y`. It is `y` unless ξ is in other units, such as the log of a rate."""
+    """Whichever of `y` and `level` is the better prediction ξ of the reward `y`.
+
+    That is `y`, unless ξ is in other units, such as the logarithm of a rate.
+    """
     return jnp.where(loss(y, level) < loss(y, y), level, y)
 
 

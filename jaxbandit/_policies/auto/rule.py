@@ -1,4 +1,8 @@
-"""How `AutoBandit` explores. Its constants are pure numbers, chosen on half of the gauntlet."""
+"""How `AutoBandit` explores. `docs/mathematics.md` gives the score as one formula.
+
+The constants are pure numbers, so they hold in any units. None is derived: they were chosen by
+simulation, on half of the problems of `docs/gauntlet.md`. Run that again after changing one.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +13,33 @@ from jaxbandit._numerics.padding import drawn_padded
 from jaxbandit._policies.auto.residuals import Residuals
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 
-_UNTRIED = 2.0  # A leverage above this stands for no sample,
-_LESS_TRIED = 5.0  # if the leader's is this many times smaller.
-_POOLED = 0.3  # Of the variance of all rewards, since an action's own few may agree by chance.
+# An action counts as untried, and is played first, if its leverage exceeds both `_UNTRIED` times
+# the number of columns that vary, and `_LESS_TRIED` times the leader's leverage. A plain arm's is
+# below 2 once it is tried. The second test keeps fresh actions from being forced while the leader
+# is just as unknown.
+_UNTRIED = 2.0
+_LESS_TRIED = 5.0
+# This share of the variance of all rewards is added to each action's own. At 0, an action whose few
+# rewards agree by chance would look certain. Far more would explore quiet actions as if they were
+# noisy.
+_POOLED = 0.3
+# The bonus, in standard errors, is this times u^⅛ − 1, for an action that was tried u times less
+# than the leader. Less settles on a wrong arm more often, and more pays for longer exploration.
 _OPTIMISM = 1.8
-_JITTER = 0.1  # In standard errors, with nothing pending,
-_SPREAD = 1.1  # and what is added once as much is pending as is known.
-_DOUBT = 4.0  # How many gaps above the leader an unseen outcome may lie,
-_DOUBT_OF_REPEATS = 8.0  # and how many more if rewards repeat,
-_EXPLAINED = 3.0  # but for the part of the gap that so many standard deviations cover.
+# Each score gets normal noise of `_JITTER` standard errors. Up to `_SPREAD` more are added as the
+# pending choices come to outnumber the leader's, which spreads a batch over the plausible arms.
+_JITTER = 0.1
+_SPREAD = 1.1
+# Each action is credited with one imagined good reward, which lies this many of its gaps above its
+# estimate, divided by √K for K arms. At 0, an arm whose good outcomes have not shown yet could be
+# dropped for good.
+_DOUBT = 4.0
+# Where rewards repeat, as clicks do, a few equal ones say little of the rare outcomes. So the
+# imagined reward rises by up to this many gaps more.
+_DOUBT_OF_REPEATS = 8.0
+# That rise leaves out the part of a gap that lies within this many standard deviations of the
+# action's rewards.
+_EXPLAINED = 3.0
 
 
 def explore(
@@ -29,11 +51,16 @@ def explore(
     noise: Residuals,
     pending: Int[Array, ""],
 ) -> Choice:
-    """An action's leverage is about 1/n after it was chosen n times, pending choices included."""
+    """Choose an action from the estimates of their risks, and the variances of those estimates.
+
+    An action's leverage is about 1/n after it was chosen n times, pending choices included. The
+    leader is the available action with the best estimate.
+    """
     normal_key, luck_key, tie_key = (jax.random.fold_in(key, i) for i in range(3))
     dtype, variances = estimates.dtype, jnp.maximum(variances, 0)
     gaps = jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates
-    # Only what is less known than the leader is worth a detour. Varied actions teach for free.
+    # Only an action that is less known than the leader is worth exploring. Where actions vary from
+    # round to round none is, and greedy play learns enough.
     leaders = jnp.min(jnp.where(mask & (gaps <= 0), leverages, jnp.inf))
     neglect, unknown = jnp.maximum(leverages / leaders, 1), jnp.minimum(leverages, 1)
 
@@ -48,7 +75,7 @@ def explore(
     unexplained = jnp.maximum(gaps - _EXPLAINED * safe_sqrt(variances / leverages), 0)
     reach = _DOUBT * gaps / jnp.sqrt(arms) + _DOUBT_OF_REPEATS * noise.repeats * unexplained
     luck = drawn_padded(jax.random.exponential, luck_key, gaps.shape).astype(dtype)
-    if noise.sizes is not None:  # An arm's outcomes show wherever it is played.
+    if noise.sizes is not None:  # With per_arm, all of an arm's samples show its outcomes.
         unknown = jnp.minimum(unknown, 1 / jnp.maximum(noise.sizes, 1))
     weight = luck * unknown * (1 - 1 / neglect) / (arms * noise.width**2)
     scores = nan_if_overflowed(z * errors + weight * reach - gaps)

@@ -8,7 +8,9 @@ from jaxtyping import Array, Float
 
 from jaxbandit._core.spec import Spec
 
-_LEAST_STEP = 1e-9  # A column may creep from 1e-30 to 1, and its square must not overflow.
+# The smallest unit for a column. One that creeps from 1e-30 to 1 would otherwise be measured in
+# steps of 1e-30, and its square would overflow float32.
+_LEAST_STEP = 1e-9
 
 
 class Units(NamedTuple):
@@ -30,6 +32,7 @@ class Units(NamedTuple):
         return cls(None if spec._one_hot else zeros, zeros, zeros + jnp.inf, zeros - jnp.inf)
 
     def including(self, x: Float[Array, " d"]) -> "Units":
+        """The units once the action `x` has been seen too."""
         first = self.low > self.high
         origin = None if self.origin is None else jnp.where(first, x, self.origin)
         change = jnp.abs(x if origin is None else x - origin)
@@ -38,16 +41,20 @@ class Units(NamedTuple):
         return Units(origin, step, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
 
     def convert(self, features: Float[Array, "K d"]) -> Float[Array, "K d+1"]:
-        """A first change is one step, so an action converts as it would once it was included."""
+        """The rows in these units, with a 1 appended for the intercept.
+
+        A column that has not changed yet takes a row's own change as its step, so the row converts
+        as it would after `including` it.
+        """
         offsets = features if self.origin is None else features - self.origin[None]
         step = self.step[None]
         steps = offsets / jnp.where(step > 0, step, jnp.maximum(jnp.abs(offsets), _LEAST_STEP))
-        # Unlike a `pad`, this vectorises on a CPU.
+        # Writing into ones appends the 1. Unlike a `pad`, that vectorises on a CPU.
         ones = jnp.ones((len(steps), steps.shape[1] + 1), steps.dtype)
         return lax.dynamic_update_slice(ones, steps, (0, 0))
 
     def ranges(self) -> Float[Array, " d"]:
-        """Of each column, in steps."""
+        """The range of each column over the actions so far, in steps, or 1 if it has not varied."""
         varies = self.high > self.low
         spans = jnp.where(varies, self.high - self.low, 1) / jnp.where(varies, self.step, 1)
         return jnp.maximum(spans, _LEAST_STEP)

@@ -23,9 +23,11 @@ from jaxbandit.losses import Loss
 
 
 class ActionSummary(NamedTuple):
+    """Stands in for a `History`, with one pooled sample for each action."""
+
     x: Columns
-    mass: Sum
-    risk: Sum
+    mass: Sum  # The total weight of each action's samples.
+    risk: Sum  # The empirical risk of each action's rewards.
     changed: Bool[Array, ""]  # Whether an action has come that there was no place for.
 
     @classmethod
@@ -60,7 +62,11 @@ class ActionSummary(NamedTuple):
         return {faults.ACTIONS_CHANGED: jnp.any(self.changed)}
 
     def _slot(self, sample: Sample) -> tuple[Array, Bool[Array, ""]]:
-        """Where the action is kept, or else a free place. Its arm's comes first."""
+        """The place for the sample's action, and whether there is one.
+
+        A place that holds this action is best, and then a free one. Among equals, the one with the
+        arm's own index wins.
+        """
         free, same = self.mass.value == 0, jnp.all(self.x.dense() == sample.x[:, None], axis=0)
         own = jnp.arange(len(free)) == sample.arm
         rank = jnp.where(same | free, jnp.where(own, 2, 1) + jnp.where(same, 2, 0), 0)

@@ -30,27 +30,38 @@ from jaxbandit.estimators._layout import empty_metric
 from jaxbandit.estimators._sample import Sample
 from jaxbandit.losses import Loss
 
-_MOST_ROUNDING = 2**14  # That is an error of 500 roundings, or 6 × 10⁻⁵ in float32.
-_MOST_CHANGES = 32  # In a round, beyond one for each feature.
+# Solve afresh once `Regression.rounding` passes this, which takes about 16,000 well-conditioned
+# changes. Their error is then about 500 roundings, or 6 × 10⁻⁵ in float32. A larger value lets more
+# error build up, and a smaller one pays for more full solves.
+_MOST_ROUNDING = 2**14
+# Solve afresh once a round has made this many changes, plus one for each feature. It ends a cycle
+# that rounding has caused. With far fewer, ordinary rounds would need a full solve.
+_MOST_CHANGES = 32
 
 
 class Regression(NamedTuple):
-    """All that a rank-one change moves."""
+    """The ridge solution and its Hessian, updated together when one sample's weight changes."""
 
     theta: Sum
     metrics: tuple[AnyMetric, ...]  # The Hessian with the fit's ridge, and perhaps with another.
-    rounding: Float[Array, ""]  # The variance of the error since the last solve, in usual changes.
+    # The variance of the rounding error since the last full solve, in units of what one
+    # well-conditioned change adds.
+    rounding: Float[Array, ""]
 
     def reweighted(self, x: Array, residual: Array, change: Array) -> "Regression":
+        """The regression after `change` is added to the weight of the sample at `x`."""
         updates = [metric.plus(x, change, compensated=False) for metric in self.metrics]
         metrics, directions = zip(*updates, strict=True)
-        # The determinant is divided by this. Far from 1, digits are lost.
+        # The change divides the determinant by this. The further it is from 1, the more digits the
+        # update loses.
         kept = jnp.abs(1 - change * dot(x, directions[0]))
         rounding = self.rounding + 1 + jnp.maximum(kept**2, 1 / kept) / 16
         return Regression(self.theta.plus(change * residual * directions[0]), metrics, rounding)
 
 
 class Signs(NamedTuple):
+    """One block's fit, and the samples whose signs each round must check."""
+
     regression: Regression
     working_set: WorkingSet
 
@@ -74,6 +85,7 @@ class Signs(NamedTuple):
         sound = settled & (regression.rounding <= _MOST_ROUNDING) & jnp.isfinite(dot(theta, theta))
         sound &= working_set.certifies(theta, problem.reg)
         value = Signs(regression, working_set), Verdict.start()
+        # About how many rounds pass between full solves. It sizes their batches in lockstep.
         one_in = max(8, (len(working_set.y) // len(theta)) ** 2 // 4)
         return rarely(~sound, _afresh, value, (problem, ridges, history, sample.block), one_in)
 
@@ -81,15 +93,19 @@ class Signs(NamedTuple):
 class _Search(NamedTuple):
     regression: Regression
     curvature: Float[Array, " capacity"]
-    wrong: Int[Array, ""]  # The sample to mend next, or −1,
-    residual: Float[Array, ""]  # its residual,
-    due: Float[Array, ""]  # and the curvature that it should have.
+    wrong: Int[Array, ""]  # The place of the sample to mend next, or −1 if no sign is wrong.
+    residual: Float[Array, ""]  # That sample's residual.
+    due: Float[Array, ""]  # The curvature that its sign calls for.
     changes: Int[Array, ""]
 
 
 def _settle(
     loss: Loss, regression: Regression, samples: WorkingSet, newest: Sample
 ) -> tuple[Regression, Array, Bool[Array, ""]]:
+    """Add the newest sample, and mend wrong signs one by one.
+
+    Return the regression, the curvature that it gives each sample, and whether all signs are right.
+    """
     places = jnp.arange(len(samples.y), dtype=jnp.int32)
 
     def mend(search: _Search) -> _Search:
@@ -114,6 +130,7 @@ def _settle(
 
 
 def _afresh(value: tuple[Signs, Verdict], context: Any) -> tuple[Signs, Verdict]:
+    """Solve on the whole history, and build a new working set around the solution."""
     (regression, working_set), (problem, ridges, history, block) = value[0], context
     start = regression.theta.value
     start = jnp.where(jnp.isfinite(start), start, 0)
@@ -121,7 +138,8 @@ def _afresh(value: tuple[Signs, Verdict], context: Any) -> tuple[Signs, Verdict]
     stacked = lax.map(partial(factorise, solution.hessian), jnp.stack(ridges))  # Compiled once.
     metrics = tuple(take(stacked, jnp.int32(i)) for i in range(len(ridges)))
     verdict = Verdict.of(solution, lambda: history.scarce(block))
-    # Rank-one changes carry an error along, so a doubtful solve is soon repeated.
+    # Rank-one changes carry an error along. So count a doubtful solve as nearly at the limit of
+    # rounding, and a failed one as past it, which has them repeated soon.
     changes = jnp.where(solution.swamped, history.size(block) // 8, _MOST_ROUNDING)
     rounding = jnp.where(verdict.converged, _MOST_ROUNDING - changes, jnp.inf).astype(start.dtype)
     around = Certificate(solution.theta, solution.hessian, metrics[0], rounding)

@@ -24,25 +24,28 @@ from jaxbandit.losses import Loss
 
 
 class Certificate(NamedTuple):
+    """The region ‖θ − anchor‖_A ≤ radius, in which no sample outside the set changes sign."""
+
     anchor: Float[Array, " d"]
     gram: Gram  # A, without its ridge.
-    metric: AnyMetric  # A
+    metric: AnyMetric  # A, with its ridge, factorised.
     radius: Float[Array, ""]
 
 
 class WorkingSet(NamedTuple):
-    """The place after the last member always holds the newest sample."""
+    """The first `size` places hold the members, and the next one holds the newest sample."""
 
     x: Columns
     y: Float[Array, " capacity"]
     weight: Float[Array, " capacity"]
-    curvature: Float[Array, " capacity"]  # Weighted, as the fit has counted it.
+    curvature: Float[Array, " capacity"]  # The w ∂²ℒ that the regression now gives each one.
     size: Int[Array, ""]
     certificate: Certificate | None  # None if there is room for every sample.
 
     @classmethod
     def start(cls, spec: Spec, theta: Array, metric: AnyMetric) -> "WorkingSet":
-        # A round costs O(capacity d), and a rebuild O(horizon d²) every (capacity/d)² or so.
+        # A round costs O(capacity d), and a rebuild O(horizon d²) once in about (capacity/d)²
+        # rounds. The two balance at a capacity near d horizon^⅓.
         capacity = 16 * max(2, round(1.1 * spec.dim * spec.horizon ** (1 / 3) / 16))
         certificate = None
         if 2 * capacity <= spec.horizon:
@@ -60,7 +63,10 @@ class WorkingSet(NamedTuple):
         return self._replace(x=x, y=y, weight=weight, curvature=curvature)
 
     def admit(self, sample: Sample) -> "WorkingSet":
-        """Keep the newest sample if it is near. If there is no room, narrow the radius instead."""
+        """Keep the newest sample if its margin is below the radius.
+
+        If there is no room for it, shrink the radius to that margin instead.
+        """
         room = self.size < len(self.y) - 1
         if (certificate := self.certificate) is None:
             return self._replace(size=self.size + room.astype(jnp.int32))
@@ -73,6 +79,7 @@ class WorkingSet(NamedTuple):
         return self._replace(size=size, certificate=certificate._replace(radius=radius))
 
     def certifies(self, theta: Array, reg: Real) -> Bool[Array, ""]:
+        """Whether `theta` is so near the anchor that no sample outside the set has changed sign."""
         if self.certificate is None:
             return jnp.array(True)
         anchor, gram, _, radius = self.certificate
@@ -82,7 +89,10 @@ class WorkingSet(NamedTuple):
     def rebuilt(
         self, loss: Loss, history: History, block: Array | None, around: Certificate
     ) -> "WorkingSet":
-        """Of the samples nearest to a new anchor, whose radius is found here."""
+        """A new set, holding the samples with the smallest margins around a new anchor.
+
+        The radius in `around` is ignored, and replaced by the widest that there is room for.
+        """
         near, capacity = history.members(block), len(self.y)
         predictions, certificate = history.x.predictions(around.anchor), None
         if self.certificate is not None:
@@ -110,7 +120,11 @@ def _first_places(flags: Bool[Array, " n"], count: int) -> tuple[Array, Array]:
 
 
 def _widest_radius(margins: Array, room: int) -> Array:
-    """To within 3%, the largest radius with at most `room` margins below it, found unsorted."""
+    """The largest radius with at most `room` margins below it, to within 3%.
+
+    It bisects on the exponent, between about 2⁻⁶⁴ and 2⁶⁴, because a sort would keep the round from
+    being compiled as one CPU kernel.
+    """
 
     def refine(step: Array, search: tuple[Array, Array]) -> tuple[Array, Array]:
         exponent, best = search
