@@ -58,13 +58,12 @@ def plan_chunks(jobs: list[Job], missing: np.ndarray) -> list[Chunk]:
         strategy = choose_strategy(job, runs, devices)
         width = min(share, strategy.width)
         edges = np.flatnonzero(np.diff(missing[index], prepend=False, append=False))
-        by_job.append(
-            [
-                Chunk(index, range(first, min(first + width, stop)), strategy)
-                for start, stop in edges.reshape(-1, 2).tolist()
-                for first in range(start, stop, width)
-            ]
-        )
+        pieces = [
+            range(first, min(first + width, stop))
+            for start, stop in edges.reshape(-1, 2).tolist()
+            for first in range(start, stop, width)
+        ]
+        by_job.append([Chunk(index, piece, strategy) for piece in pieces])
     # Interleaved, so that the threads compile different jobs at the same time.
     return [chunk for turn in itertools.zip_longest(*by_job) for chunk in turn if chunk]
 
