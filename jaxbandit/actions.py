@@ -29,9 +29,10 @@ class Ellipsoid(eqx.Module):
 
         u₁a₁ + … + uₘaₘ,  with ‖u‖ ≤ 1
 
-    `LinUCB`, `ConvexLinUCB`, `LinUCBOGD` and `Thompson` find their best point of it exactly, with
-    no grid, and `Uniform` draws one. The other built-in policies refuse it. A set has no arms, so
-    `per_arm` and `warmup` are refused too. To see what was played, record `"features"`.
+    `LinUCB`, `ConvexLinUCB`, `LinUCBOGD`, `Thompson`, `Optimism` and `Sampling` find their best
+    point of it exactly, with no grid, and `Uniform` draws one. The other built-in policies refuse
+    it. A set has no arms, so `per_arm` and `warmup` are refused too. To see what was played, record
+    `"features"`.
 
     Args:
         axes: The lengths of the semi-axes, of shape (d,), if they lie along the coordinates. Or the

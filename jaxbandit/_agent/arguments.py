@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxbandit._agent.ledger import Ledger
 from jaxbandit._core import checks
+from jaxbandit._core.containers import check_aligned, plain
 
 
 def label(arm: Any, nested: bool = False) -> Any:
@@ -31,10 +32,8 @@ def labels(arms: Any) -> list[Any]:
 
 def awaited(ledger: Ledger, id: Any, reward: Any) -> dict[int, float]:
     """The rewards by id, once it is checked that each id is of a choice that still awaits one."""
-    indexed = isinstance(id, pd.Series) and isinstance(reward, pd.Series)
-    if indexed and not id.index.equals(reward.index):
-        raise ValueError("id and reward have different indexes. To go by position, pass .values")
-    ids, rewards = (np.atleast_1d(np.asarray(each)) for each in (id, reward))
+    check_aligned(id=id, reward=reward)
+    ids, rewards = np.atleast_1d(np.asarray(plain("id", id)), np.asarray(plain("reward", reward)))
     if ids.ndim != 1 or ids.shape != rewards.shape:
         raise ValueError(f"give one reward for each id, got shapes {ids.shape} and {rewards.shape}")
     paid: dict[int, float] = {}

@@ -49,15 +49,19 @@ class Calls(eqx.Module):
     policy: Policy
     key: Array
     sizes: Sizes = eqx.field(static=True)
+    as_declared: bool = eqx.field(static=True)  # Whether its declaration chooses the features.
     code_digest: str = eqx.field(static=True, default="")  # See `_core.edits`.
 
     @classmethod
     def of(cls, policy: Policy, seed: int, sizes: Sizes) -> "Calls":
-        if sizes.context and _is_linear(policy.declaration()):
-            apart = with_field(policy, "per_arm", True)
-            policy = apart if apart.declaration().per_arm else policy
         key = jax.random.key((seed + 2**63) % 2**64 - 2**63, impl="threefry2x32")
-        calls = cls(cast_floats(policy), key, sizes)
+        apart = with_field(policy := cast_floats(policy), "per_arm", True)
+        splits = sizes.context and _is_linear(policy.declaration()) and apart.declaration().per_arm
+        calls = cls(apart if splits else policy, key, sizes, as_declared=True)
+        # A prior or a model may be sized for the features that an undeclared policy gets.
+        undeclared = cls(policy, key, sizes, as_declared=False)
+        if not calls._starts() and undeclared._starts():
+            calls = undeclared
         if not may_be_edited(policy):
             return calls
         digest = joint_digest([fingerprint(cls._exercise, calls)[0]])
@@ -65,6 +69,8 @@ class Calls(eqx.Module):
 
     def features(self, context: Array) -> Array:
         arms, declared = jnp.eye(self.sizes.arms), self.policy.declaration()
+        if not self.as_declared:
+            declared = Declaration(per_arm=getattr(self.policy, "per_arm", False))
         rows = jnp.tile(context, (self.sizes.arms, 1))
         if _is_neural(declared):
             return rows if declared.per_arm and self.sizes.context else jnp.hstack([rows, arms])
@@ -126,6 +132,13 @@ class Calls(eqx.Module):
 
     def fitted(self, state: Any, context: Array) -> Array | None:
         return estimates_of(self.policy, state, self.features(context))
+
+    def _starts(self) -> bool:
+        try:
+            jax.eval_shape(lambda: self.start())
+        except (TypeError, ValueError):
+            return False
+        return True
 
     def _exercise(self) -> Any:
         """Make every call, for a trace to show what they do."""

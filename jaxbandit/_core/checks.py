@@ -27,7 +27,7 @@ def number(
         return
     if np.asarray(value).dtype.kind not in "fiu":
         raise TypeError(f"{name} must be a number, got {value!r}")
-    if not (np.isfinite(value) and holds(value)):
+    if not (np.isfinite(value) and holds(np.asarray(value))):
         raise ValueError(f"{name} must be {requirement}, got {value}")
 
 

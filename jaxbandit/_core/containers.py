@@ -4,12 +4,31 @@
 """
 
 import itertools
-from typing import Any
+from typing import Any, Self
 
+import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+
+class Aligned(eqx.Module):
+    """Refuses pandas arguments that hold the same labels in different orders.
+
+    Its fields become arrays, which would pair them by position.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        frames = [a for a in (*args, *kwargs.values()) if isinstance(a, pd.Series | pd.DataFrame)]
+        for pair in itertools.combinations(frames, 2):
+            for one, other in itertools.product(pair[0].axes, pair[1].axes):
+                if set(one) == set(other) and len(one) == len(other) and not one.equals(other):
+                    raise ValueError(
+                        f"two arguments of {cls.__name__} have the same labels in different "
+                        "orders. Align them with .reindex, or pair them by position with .values"
+                    )
+        return super().__new__(cls)
 
 
 def plain(name: str, value: Any) -> Any:

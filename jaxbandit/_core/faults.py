@@ -60,7 +60,8 @@ _EXPLANATIONS = {
     LOCKED_IN: "it was locked in: the rewards lie far from its prior, which is 0 by default, so "
     "it gave up on arms that may be the best. Set theta_prior= to a rough guess of theta. For "
     "plain arms that is a typical reward, such as theta_prior=100 for rewards near 100, or "
-    "loss.link(100) for a loss with a link. If you have set it, raise it, or add warmup=1",
+    "loss.link(100) for a loss with a link. If you have set it, raise it, or add warmup=1. "
+    "An estimator calls it prior=",
 }
 
 

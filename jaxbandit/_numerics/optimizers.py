@@ -31,11 +31,19 @@ def step(
 ) -> tuple[Any, optax.OptState]:
     """The updates and the next state. Line searches and plateaus also read the objective."""
     extras = {"value": value, "grad": gradient, "value_fn": objective}
+    # A state is carried in the working dtype, but an optimiser may keep some sums in another.
+    carried = state
+    state = jax.tree.map(_like, state, jax.eval_shape(lambda: first_state(optimizer, params)))
 
     def update(optimizer: Any) -> tuple[Any, optax.OptState]:
         return optax.with_extra_args_support(optimizer).update(gradient, state, params, **extras)
 
-    return _with_any_labels(optimizer, update)
+    updates, after = _with_any_labels(optimizer, update)
+    return jax.tree.map(_like, (updates, after), (params, carried))
+
+
+def _like(array: Any, other: Any) -> Any:
+    return array.astype(other.dtype) if eqx.is_inexact_array(array) else array
 
 
 def _with_any_labels(optimizer: Any, use: Callable[[Any], Any]) -> Any:

@@ -98,8 +98,9 @@ class Policy(Declares):
         """
         raise TypeError(
             f"{type(self).__name__} cannot choose among infinitely many actions. LinUCB, "
-            "ConvexLinUCB, LinUCBOGD, Thompson and Uniform can, and so can your own policy if it "
-            "has choose_action. Or give the environment many points of the set, as an array"
+            "ConvexLinUCB, LinUCBOGD, Thompson, Optimism, Sampling and Uniform can, and so can "
+            "your own policy if it has choose_action. Or give the environment many points of the "
+            "set, as an array"
         )
 
     def commit(self, state: Any, features: Float[Array, "K d"], choice: Choice) -> Any:
@@ -343,15 +344,16 @@ def final_faults_of(
 
 
 def estimates_of(policy: Policy, state: Any, features: Array) -> Array | None:
-    """None also if `estimates` means something else, as it may in a class older than the method."""
+    """An `estimates` with another meaning, in a class that is older than ours, is passed over."""
+    if _may_change_features(policy, since="estimates"):
+        return None
     try:
         inspect.signature(policy.estimates).bind(state, features)
     except TypeError:
-        return None
-    if _may_change_features(policy, since="estimates"):
-        return None
+        return Policy.estimates(policy, state, features)
     values = policy.estimates(state, features)
-    return values if getattr(values, "shape", None) == (len(features),) else None
+    fits = values is None or getattr(values, "shape", None) == (len(features),)
+    return values if fits else Policy.estimates(policy, state, features)
 
 
 def _may_change_features(policy: Policy, since: str) -> bool:

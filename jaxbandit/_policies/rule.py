@@ -98,7 +98,10 @@ class Rule(Policy):
     def _check_infinite_set(self, state: FitState, actions: Ellipsoid) -> None:
         check_rule_is_kept(self, Rule)
         if not is_linear(self.estimator) or "widths" in overridden(type(self.estimator), Estimator):
-            raise TypeError("an infinite set needs the `predict` and `widths` of an Estimator")
+            raise TypeError(
+                "on an infinite set, the estimator must be a subclass of estimators.Estimator, "
+                "and keep its `predict` and `widths`"
+            )
         if self.estimator.per_arm or self.warmup:
             raise ValueError("an infinite set has no arms, so leave out per_arm and warmup")
         if actions.dim != len(state.theta):

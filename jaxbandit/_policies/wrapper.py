@@ -8,13 +8,14 @@ from jaxbandit._core import checks
 from jaxbandit._core.overrides import overridden
 from jaxbandit._core.pytrees import Real, captured
 from jaxbandit._core.spec import Spec
-from jaxbandit._core.wrapping import Wrapper
+from jaxbandit._core.wrapping import Wrapper, unwrapped
 from jaxbandit._policies.base import (
     IndexPolicy,
     Policy,
     RandomisedPolicy,
     estimates_of,
     final_faults_of,
+    layers,
     wanted,
 )
 from jaxbandit._policies.choice import Choice
@@ -56,6 +57,19 @@ class PolicyWrapper(Wrapper, Policy):
 
     def __check_init__(self) -> None:
         checks.instance("inner", self.inner, Policy, "LinUCB()")
+        if (rule := self._own_rule()) is None or "choose" in self._overrides():
+            return
+        # Choosing by its own rule, it must leave out no part of the inner policy's choice.
+        if rule is IndexPolicy:
+            whole = plays_scores(self.inner) and type(unwrapped(self)).choose is IndexPolicy.choose
+        else:
+            changes = (overridden(type(each), "undifferentiable") for each in layers(self.inner))
+            whole = not any("choose" in each for each in changes)
+        if not whole:
+            raise TypeError(
+                f"{type(self).__name__} would choose by its own scores or probabilities, and skip "
+                f"the `choose` of {type(self.inner).__name__}. Override `choose` too"
+            )
 
     def start(self, spec: Spec, **extras: Array) -> Any:
         return self.inner.start(spec, **wanted(self.inner, "start", **extras))
@@ -71,8 +85,8 @@ class PolicyWrapper(Wrapper, Policy):
         return self._forward("scores", state, features)
 
     def candidates(self, state: Any, mask: Array) -> Array:
-        """Those of the inner policy, if it is an `IndexPolicy`, and otherwise all of the mask."""
-        return self._forward("candidates", state, mask) if plays_scores(self.inner) else mask
+        """Those of the inner policy, if it is an `IndexPolicy`."""
+        return self._forward("candidates", state, mask)
 
     def probabilities(self, state: Any, features: Array, mask: Array) -> Array:
         """Those of the inner policy, if it is a `RandomisedPolicy`."""

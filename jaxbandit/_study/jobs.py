@@ -22,7 +22,7 @@ from jaxbandit._engine.chunks import plan_chunks, play_chunks
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.job import Job, Outcome, Seed, structure_of
 from jaxbandit._policies.base import Policy
-from jaxbandit._study.blindness import warn_if_blind
+from jaxbandit._study.mismatches import warn_of_mismatches
 from jaxbandit._study.timeline import Timeline
 from jaxbandit.envs import Env
 
@@ -60,7 +60,7 @@ class JobMaker:
         games = {name: job.game for name, job in jobs.items()}
         if (structure := structure_of(list(games.values()))) not in self._checked:
             self._checked.add(structure)
-            warn_if_blind(games)
+            warn_of_mismatches(games)
         return jobs
 
     def check_code_is_unchanged(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import Aligned
 from jaxbandit._core.pytrees import setting, take
 from jaxbandit._numerics.gamma import exponential
 from jaxbandit._numerics.risk import risk as risk_of
@@ -28,7 +29,7 @@ class Laws(NamedTuple):
     cumulative: Array
 
 
-class Discrete(MultiArmedEnv):
+class Discrete(MultiArmedEnv, Aligned):
     """Arms that each pay one of a few outcomes, judged by a risk measure of your choice.
 
     Arm k pays outcome i with probability `probabilities[k, i]`. Regret is against the arm with the

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import as_setting, take
-from jaxbandit._core.wrapping import unwrapped
+from jaxbandit._core.wrapping import Wrapper, unwrapped
 from jaxbandit.envs._base import Env, Round
 from jaxbandit.envs._linear import LinearEnv
 from jaxbandit.envs._multi_armed import Bernoulli, StochasticArms, check_probabilities
@@ -40,7 +40,7 @@ def _as_path(path: Any) -> Any:
     if len(shapes := {np.shape(theta) for theta in path.values()}) > 1:
         raise ValueError(f"the thetas in path must have one shape, got {sorted(shapes)}")
     rounds = sorted(path)
-    return _Switches(np.array(rounds, np.int32), as_setting([path[t] for t in rounds]))
+    return _Switches(np.array(rounds, np.int32), as_setting([path[t] for t in rounds], "path"))
 
 
 class Drift(NamedTuple):
@@ -80,6 +80,10 @@ class Drifting(Env):
                 "env must be a Linear, Clicks, Counts, Bernoulli or Gaussian, "
                 f"got {type(self.env).__name__}"
             )
+        if isinstance(self.env, Wrapper):
+            state = jax.eval_shape(lambda: self.env.start(jax.random.key(0)))
+            if not hasattr(state, "theta"):
+                raise TypeError("this wrapper has a state of its own, so put it around Drifting")
         if not isinstance(self.path, _Switches):
             return
         checks.finite("the thetas in path", self.path.thetas)

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxbandit import projections
 from jaxbandit._core import checks
+from jaxbandit._core.containers import Aligned
 from jaxbandit._core.pytrees import Real, captured, setting, take
 from jaxbandit.actions import Ellipsoid
 from jaxbandit.envs import _draws
@@ -24,7 +25,7 @@ class LinearTruth(NamedTuple):
     noise: Any  # What `Noise.start` returned, or None.
 
 
-class LinearEnv(Env):
+class LinearEnv(Env, Aligned):
     """The base of the environments in which x is worth a rising function of ⟨θ*, x⟩."""
 
     theta: Any = setting()

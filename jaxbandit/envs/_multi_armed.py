@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import Aligned
 from jaxbandit._core.pytrees import setting, take
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
@@ -34,7 +35,7 @@ class MultiArmedEnv(Env):
         return True
 
 
-class StochasticArms(MultiArmedEnv):
+class StochasticArms(MultiArmedEnv, Aligned):
     """The base of `Bernoulli` and `Gaussian`, whose means are given or drawn once a run."""
 
     means: Any = setting()

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import Aligned
 from jaxbandit._core.pytrees import Real, setting, take
 from jaxbandit._numerics.risk import risk, risk_of_sorted
 from jaxbandit.envs import _draws
@@ -134,7 +135,7 @@ class AsymmetricNoise(Noise):
         return _for_played(self.scale, action, arm) * z
 
 
-class DiscreteNoise(Noise):
+class DiscreteNoise(Noise, Aligned):
     """Noise for `Linear` that takes one of a few values, shifted so that its risk is 0.
 
     Arm k draws `outcomes[k, i]` with probability `probabilities[k, i]`, and the risk of that law is

@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._core import checks
+from jaxbandit._core.containers import Aligned
 from jaxbandit._core.pytrees import as_setting, take
 from jaxbandit.envs._base import Env, Round, are_one_hot, until
 
 BEST_FIXED_ARM = "the best fixed arm in hindsight"
 
 
-class Scripted(Env):
+class Scripted(Env, Aligned):
     """Plays back rounds that you wrote out beforehand. Every run meets the same ones, in order.
 
     Use it to test a policy on a case that you worked out by hand, or on rounds that another program
@@ -57,9 +58,14 @@ class Scripted(Env):
         mask: Any = None,
         comparator: str = "round",
     ) -> None:
-        self.features, self.rewards = as_setting(features), as_setting(rewards)
-        self.values = self.rewards if values is None else as_setting(values)
-        self.mask = np.ones(np.shape(self.rewards), bool) if mask is None else as_setting(mask) != 0
+        self.features, self.rewards = (
+            as_setting(features, "features"),
+            as_setting(rewards, "rewards"),
+        )
+        self.values = self.rewards if values is None else as_setting(values, "values")
+        self.mask = (
+            np.ones(np.shape(self.rewards), bool) if mask is None else as_setting(mask, "mask") != 0
+        )
         self.comparator = comparator
         if mask is not None:
             checks.finite("mask", mask)

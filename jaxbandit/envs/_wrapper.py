@@ -17,24 +17,27 @@ class EnvWrapper(Wrapper, Env):
     `fixed_actions` or `one_hot_actions`. If you override `respond`, gradients in the environment
     are refused until you also write `undifferentiable`.
 
+    The inner environment pays by the round that `observe` returned. So new `values` move both the
+    regret and the rewards, while a change in `respond` moves only the rewards.
+
     Its state is that of the inner environment. To keep more, override `start` and `inner_state`.
 
     Args:
         inner: The environment to wrap.
 
     Examples:
-        This wrapper closes arm 0 in every other round.
+        This wrapper gives every arm one more feature, which is always 1.
 
         >>> import jax
+        >>> import jax.numpy as jnp
         >>> import jaxbandit as jb
-        >>> class Closing(jb.EnvWrapper):
+        >>> class WithIntercept(jb.EnvWrapper):
         ...     def observe(self, state, key, t):
         ...         offer = super().observe(state, key, t)
-        ...         mask = offer.mask.at[0].set(t % 2 == 0)
-        ...         return jb.Round.of(offer.features, offer.values, mask, offer.context)
-        >>> env = Closing(jb.envs.Bernoulli([0.9, 0.1]))
-        >>> jb.rollout(jb.UCB(), env, jax.random.key(0), horizon=6).action[1::2].tolist()
-        [1, 1, 1]
+        ...         return offer._replace(features=jnp.insert(offer.features, 0, 1, axis=1))
+        >>> env = WithIntercept(jb.envs.Bernoulli([0.9, 0.1]))
+        >>> jb.rollout(jb.LinUCB(), env, jax.random.key(0), horizon=5).state.theta.shape
+        (3,)
     """
 
     inner: Env

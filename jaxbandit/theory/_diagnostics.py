@@ -156,7 +156,9 @@ def estimate_in(state: Any) -> Any:
 
 def true_theta(state: Any, env_state: Any) -> Array:
     """θ*, in the shape of the policy's estimate."""
-    if not hasattr(env_state, "theta"):
+    parts = jax.tree.leaves(env_state, is_leaf=lambda part: hasattr(part, "theta"))
+    env_state, *others = [part for part in parts if hasattr(part, "theta")] or [None]
+    if env_state is None or others:  # A wrapper may keep it in a state of its own.
         raise ValueError("this needs θ*, but the environment's state has no `theta`")
     estimate = estimate_in(state).theta
     if env_state.theta.ndim > estimate.ndim:

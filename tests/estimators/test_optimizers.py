@@ -85,3 +85,13 @@ def test_tune_takes_labels_in_the_form_of_its_parameters():
     curve = jb.tune(build, Cooling(1.0, 1.0), jax.random.key(0), 10, 50, 4, optimizer).curve
     assert curve.fixed.tolist() == [1] * 4
     assert curve.free[0] == curve.free[1] > curve.free[2] == curve.free[3]
+
+
+def test_an_optimizer_that_keeps_its_sums_in_float32_works_in_float64():
+    line = eqx.nn.Linear(1, "scalar", use_bias=False, key=jax.random.key(0))
+    optimizer = optax.MultiSteps(optax.sgd(1.0), 2)
+    with jax.enable_x64(True):
+        policy = jb.SquareCB(jb.losses.Mean(), model=line, optimizer=optimizer, replay=0)
+        env = jb.envs.Scripted(np.ones((2, 1, 1)), [[2.0], [4.0]])
+        state = jb.rollout(policy, env, jax.random.key(0), 2).state
+    assert state.model.weight.item() == pytest.approx(3, rel=1e-6)  # One step to their mean.

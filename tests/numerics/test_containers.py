@@ -111,3 +111,22 @@ def test_a_missing_value_of_pandas_is_refused_by_name():
 def test_a_sparse_matrix_is_taken(kind):
     assert np.array(jb.fit(MEAN, kind(X), Y, weights=WEIGHTS).theta) == ridge()
     assert jb.envs.Linear([1.0, 0], kind(np.eye(2)), lambda *_: 0.0).actions.shape == (2, 2)
+
+
+def test_an_environment_refuses_labels_in_different_orders():
+    means = pd.Series({"rye": 1.0, "oats": 2.0})
+    table = pd.DataFrame(np.eye(2), columns=["oats", "rye"])
+    for build in (
+        lambda given: jb.envs.Gaussian(given, scale=means[::-1]),
+        lambda given: jb.envs.Discrete(given, table),
+        lambda given: jb.envs.Clicks(given, table),
+    ):
+        build(means[::-1])
+        with pytest.raises(ValueError, match="the same labels in different orders"):
+            build(means)
+
+
+def test_a_masked_reward_is_refused_by_an_estimator():
+    ridge = jb.estimators.Ridge()
+    with pytest.raises(ValueError, match="the reward is a masked array"):
+        ridge.update(ridge.start(jb.Spec(1, 1, 1)), [1.0], np.ma.array(-9999.0, mask=True))

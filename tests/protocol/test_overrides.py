@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from twins import ByHand, subclass_of
+from twins import ByHand, EnvByHand, subclass_of
 
 import jaxbandit as jb
 from catalogue import ENVS
@@ -152,10 +152,10 @@ def test_a_class_keeps_its_own_meaning_of_a_name_that_the_protocol_took_later():
         def estimates(self, state):
             return state.theta
 
-    for policy in (Older(np.zeros(2), 1.0), Mine()):
+    for policy, fits in ((Older(np.zeros(2), 1.0), False), (Mine(), True)):
         agent = jb.Agent(policy, ["a", "b"])
         agent.learn(agent.choose().id, [1.0])
-        assert "fitted" not in agent.estimates()
+        assert ("fitted" in agent.estimates()) == fits
 
 
 def slope_of(build):
@@ -260,3 +260,63 @@ def test_an_agents_log_refuses_an_edited_loss(tmp_path):
         jb.Agent(policy(2), ["a"], tmp_path / "log").close()
     with pytest.raises(ValueError, match=r"policy\.loss gives other numbers"):
         jb.Agent(policy(4), ["a"], tmp_path / "log")
+
+
+def test_a_wrappers_rule_never_skips_the_inner_policys_own_choice():
+    class Rescored(jb.PolicyWrapper):
+        def scores(self, state, features):
+            return super().scores(state, features)
+
+    class Reweighted(jb.PolicyWrapper):
+        def probabilities(self, state, features, mask):
+            return super().probabilities(state, features, mask)
+
+    Reweighted(jb.Exp3())
+    own = {"choose": lambda *_: jb.Choice(0, 0.0, True)}
+    for wrapper, inner in [
+        (Rescored, jb.Thompson(jb.losses.Mean())),
+        (Rescored, subclass_of(jb.LinUCB(), **own)),
+        (Rescored, subclass_of(jb.PolicyWrapper(jb.LinUCB()), **own)),
+        (Reweighted, subclass_of(jb.Exp3(), **own)),
+    ]:
+        with pytest.raises(TypeError, match="Override `choose` too"):
+            wrapper(inner)
+
+
+@pytest.mark.slow
+def test_a_wrapper_that_loses_the_comparator_is_warned_of(recwarn):
+    class Rebuilt(jb.EnvWrapper):
+        def observe(self, state, key, t):
+            offer = super().observe(state, key, t)
+            return jb.Round.of(offer.features, offer.values, offer.mask, offer.context)
+
+    for env in (Rebuilt(ENVS["replay"]), jb.EnvWrapper(Rebuilt(ENVS["adversarial"]))):
+        with pytest.warns(UserWarning, match="measures regret against each round's best arm"):
+            jb.simulate(jb.Uniform(), env, 2, 1)
+    named = subclass_of(Rebuilt(ENVS["adversarial"]), comparator_name="each round's best")
+    for env in (Rebuilt(ARMS), named, EnvByHand(ENVS["adversarial"])):
+        jb.simulate(jb.Uniform(), env, 2, 1)
+    assert not recwarn
+
+
+@pytest.mark.slow
+def test_an_agent_serves_a_prior_that_is_sized_for_blocks_of_features():
+    agent = jb.Agent(ByHand(jb.LinUCB(theta_prior=[0, 0, 0, 9.0])), ["a", "b"])
+    assert agent.choose(context={"x": 0.5}).arm.tolist() == ["b"]
+
+
+@pytest.mark.slow
+def test_the_analysis_sees_through_wrappers_that_keep_a_state():
+    def keeping_more(wrapper):
+        def start(self, given):
+            return {"inner": self.inner.start(given), "more": 0}
+
+        return subclass_of(wrapper, start=start, inner_state=lambda self, state: state["inner"])
+
+    policy, env = jb.LinUCB(), jb.envs.Gaussian([0.5, 0.0])
+    wrapped = keeping_more(jb.PolicyWrapper(policy)), keeping_more(jb.EnvWrapper(env))
+    ours, theirs = (jb.theory.plot_confidence_sets(*pair, 20) for pair in ((policy, env), wrapped))
+    for one, other in zip(ours.lines, theirs.lines, strict=True):
+        np.testing.assert_allclose(one.get_xydata(), other.get_xydata(), rtol=1e-5)
+    with pytest.raises(TypeError, match="put it around Drifting"):
+        jb.envs.Drifting(wrapped[1], {5: [0.0, 1.0]})
