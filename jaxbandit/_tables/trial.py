@@ -34,9 +34,6 @@ class TrialOptions(NamedTuple):
     fill_down: bool = False
 
 
-Columns = TrialOptions
-
-
 class Trial(NamedTuple):
     frame: pd.DataFrame  # With the columns "arm", "reward", and perhaps "context" and "block".
     notes: list[str]  # Sentences that tell the user what was left out, changed or doubted.

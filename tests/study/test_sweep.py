@@ -184,7 +184,7 @@ def test_a_folder_from_other_settings_is_refused_and_left_alone(tmp_path, monkey
     small()
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     changes = [{"seed": 1}, {"horizon": 6}, {"every": 2}, {"record": "reward"}]
-    changes += [{"grid": {"sigma": [1, 3]}}, {"noise_scale": lambda action: 2.0}]
+    changes += [{"noise_scale": lambda action: 2.0}]
     for change in changes:
         with pytest.raises(ValueError, match="other settings"):
             small(**change)

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from jaxbandit._tables import rows, sheets
-from jaxbandit._tables.trial import Columns, read_trial
+from jaxbandit._tables.trial import TrialOptions, read_trial
 
 CLEAN = "rate,grain yield\n0,1.5\n48,0.25\n0,2.5\n144,9\n"
 ROWS = [["0", 1.5], ["48", 0.25], ["0", 2.5], ["144", 9.0]]
@@ -18,7 +18,7 @@ def read(tmp_path, content, name="trial.csv", **options):
     if content is not None:
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     of_file = {key: options.pop(key) for key in list(options) if key in sheets.Source._fields}
-    columns = Columns(**{"arm": ["rate"], "reward": "grain yield"} | options)
+    columns = TrialOptions(**{"arm": ["rate"], "reward": "grain yield"} | options)
     return read_trial(sheets.Source(tmp_path / name, **of_file), columns)
 
 
