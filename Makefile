@@ -10,9 +10,12 @@ UNOPTIMISED := --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_p
 OLDER := --xla_cpu_use_fusion_emitters=false
 IF_KNOWN = $(shell exec 2>/dev/null; XLA_FLAGS=$(1) $(BIN)/python -c "import jax; jax.devices()" && echo $(1))
 CHEAPLY = XLA_FLAGS="$(UNOPTIMISED) $(call IF_KNOWN,$(OLDER))" JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
+# The counts of `gpu-compile` depend on the compiler, so it has one version of its own.
+COUNTED_JAX := 0.10.2
+CUDA := .venv/cuda-$(COUNTED_JAX)
 SMOKE := -m pytest -q -p no:cacheprovider tests/test_smoke.py
 
-.PHONY: run test test-all validate test-versions lint docs bench gpu-check
+.PHONY: run test test-all validate test-versions lint docs bench gpu-compile gpu-check
 
 run: .venv/.base
 	$(BIN)/jaxbandit paper
@@ -52,13 +55,25 @@ docs: .venv/.docs
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks
 
+# CASES names the policies to count. By default it counts all.
+gpu-compile: .venv/.base $(CUDA)/.done
+	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA) TF_CPP_MIN_LOG_LEVEL=2 \
+	XLA_FLAGS="--xla_gpu_cuda_data_dir=$(CUDA)/nvidia/cuda_nvcc $$XLA_FLAGS" \
+	$(BIN)/python -m benchmarks.gpu_counts $(CASES)
+
 # In the active environment, since that is where a JAX for the GPU is.
 gpu-check:
-	timeout 240 $(PYTHON) -m pytest -v -m "not validate" tests/engine/test_lockstep.py
+	timeout 240 $(PYTHON) -m pytest -v -m "not validate" tests/engine/test_lockstep.py tests/engine/test_teams.py
 	timeout 230 $(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+$(CUDA)/.done: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target $(CUDA) \
+		$(patsubst %,%==$(COUNTED_JAX),jax jaxlib jax-cuda12-pjrt jax-cuda12-plugin) \
+		nvidia-cuda-nvcc-cu12==12.9.86
+	touch $@
 
 .venv/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .

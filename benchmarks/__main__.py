@@ -14,13 +14,14 @@ import jaxbandit as jb
 from benchmarks import ours, peers, problems
 from benchmarks.dirichlet import dirichlet
 from benchmarks.first_call import first_call
+from benchmarks.growth import growth
 from benchmarks.harness import Timing, heading, isolated, row
 from benchmarks.held_out import held_out
 from benchmarks.intervals import intervals, logs, verdicts
 from benchmarks.live import agent, tables
 from benchmarks.problems import HORIZON, LOSS, policy
 from benchmarks.release import release
-from benchmarks.shapes import dimensions, lockstep
+from benchmarks.shapes import dimensions
 from benchmarks.twins import twins
 
 PUBLISHED = jb.envs.linear_expectile()
@@ -221,7 +222,7 @@ SECTIONS = {
         cores,
         sweep,
         dimensions,
-        lockstep,
+        growth,
         first_call,
         memory,
         held_out,

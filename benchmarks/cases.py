@@ -1,4 +1,4 @@
-"""The work that is timed on both the first release and the current code, in names that both have.
+"""The work that is timed on both the last release and the current code, in names that both have.
 
 `python -m benchmarks.cases NAME` times one call for each line of its input, with whichever
 jaxbandit it imports.
@@ -31,6 +31,12 @@ def linear(name: str, dim: int, arms: int, runs: int, horizon: int) -> Work:
 
 def arms(kind: type[jb.Policy], runs: int) -> Work:
     return ours.simulation(kind(), jb.envs.Bernoulli(problems.ARM_MEANS), runs)
+
+
+def dirichlet(runs: int, horizon: int) -> Work:
+    risk = jb.risks.CVaR(0.1)
+    policy, env = jb.DirichletThompson(risk, upper=1), jb.envs.random_discrete(risk)
+    return ours.simulation(policy, env, runs, horizon)
 
 
 def contexts() -> Work:
@@ -71,7 +77,9 @@ CASES: dict[str, Callable[[], Work]] = {
     "ExploreThenCommit": partial(arms, jb.ExploreThenCommit, 2048),
     "Exp3": partial(arms, jb.Exp3, 1024),
     "TsallisINF": partial(arms, jb.TsallisINF, 1024),
-    "BetaThompson": partial(arms, jb.BetaThompson, 48),
+    "BetaThompson": partial(arms, jb.BetaThompson, 512),
+    "DirichletThompson, 11 values": partial(dirichlet, 100, 1500),
+    "DirichletThompson, 11 values, T = 100,000": partial(dirichlet, 1, 100_000),
     "AutoBandit, `gaussian_expectile`": partial(auto, jb.envs.gaussian_expectile, 200),
     "AutoBandit, `linear_expectile`": partial(auto, jb.envs.linear_expectile, 200),
     "AutoBandit, `synthetic_crop`": partial(auto, partial(jb.envs.synthetic_crop, LOSS), 100),
@@ -85,6 +93,7 @@ GPU_CASES: dict[str, Callable[[], Work]] = {
     "`linear_expectile`, exact, 32,768 runs": partial(published, "exact", 32_768 // _FEWER),
     "`linear_expectile`, exact, 512 runs": partial(published, "exact", 512 // _FEWER),
     "The same, T = 15,000": partial(published, "exact", 512 // _FEWER, 15_000),
+    "`sweep` of OGD, 100 points × 40 runs": partial(ours.sweeping, 40, False),
     "`linear_expectile`, OGD, 32,768 runs": partial(published, "OGD", 32_768 // _FEWER),
     "Exact, d = 50, K = 10, 512 runs": partial(linear, "exact", 50, 10, 512 // _FEWER, 1500),
     "AutoBandit, 20 contexts × 5 arms, 4,096 runs": partial(auto, table, 4096 // _FEWER),

@@ -1,4 +1,4 @@
-"""Whole processes, from their start to their result, beside the first release."""
+"""Whole processes, from their start to their result, beside the last release."""
 
 import re
 import tempfile

@@ -1,4 +1,4 @@
-"""The current code beside the first release, which is taken from this clone's history.
+"""The current code beside the last release, which is taken from this clone's history.
 
 `python -m benchmarks.release [TEXT ...]` times only the cases whose names hold one of the texts.
 The variable RELEASE names another commit to compare with.
@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.cases import CASES
 from benchmarks.harness import Timing
 
-RELEASE = os.environ.get("RELEASE", "8cd5db6")
+RELEASE = os.environ.get("RELEASE", "2b35c1a")
 ROOT = Path(__file__).parents[1]
 
 

@@ -47,7 +47,7 @@ class CountingExecutor(ThreadPoolExecutor):
 
     def submit(self, *args):
         self.submitted += 1
-        self.runs += sum(len(arg.runs) for arg in args if hasattr(arg, "runs"))
+        self.runs += sum(len(piece.runs) for arg in args for piece in getattr(arg, "pieces", ()))
         return super().submit(*args)
 
 

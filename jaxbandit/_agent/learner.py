@@ -100,7 +100,7 @@ class Learner:
                 math.log(choice.probability or math.nan),
                 ledger.rewards.get(id, 0.0),
                 ledger.encoding.vector(choice.context),
-                ledger.mask(ledger.offers[id]),
+                ledger.mask([*ledger.offers[id], ledger.places[choice.arm]]),  # It may have gone.
             )
             for column, value in zip(block, step, strict=True):
                 column[index] = value

@@ -1,6 +1,7 @@
 """An agent's events, indexed in memory so that arms, choices and rewards can be looked up."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,7 @@ class Ledger:
             self.encoding.include(event.context)
             self.steps.append((len(self.choices), False))
             self.choices.append(event)
-            place = self.places[event.arm]  # Earlier results may be of an arm that has gone.
-            self.offers.append(self.offered if place in self.offered else self.offered | {place})
+            self.offers.append(self.offered)
         elif event.id is not None and event.reward is not None:
             self.steps.append((event.id, True))
             self.rewards[event.id] = event.reward
@@ -52,7 +52,7 @@ class Ledger:
             for _, call in calls
         )
 
-    def mask(self, offered: frozenset[int]) -> np.ndarray:
+    def mask(self, offered: Iterable[int]) -> np.ndarray:
         mask = np.zeros(len(self.places), bool)
         mask[list(offered)] = True
         return mask

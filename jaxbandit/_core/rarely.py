@@ -1,4 +1,4 @@
-"""Work that a run seldom needs, and that should stay seldom among many runs in lockstep."""
+"""Branches and loops that stay cheap among many runs in lockstep."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -46,3 +46,18 @@ def rarely(needed: Array, repair: Callable[[T, Any], T], value: T, context: Any,
         return value, jax.tree.map(lambda _: True, value)
 
     return alone(needed, value, context)
+
+
+@custom_vmap
+def most_of_any_run(count: Array) -> Array:
+    """An integer as it is, or under `vmap` its largest value, as one number for all runs.
+
+    `vmap` takes every branch on a number that varies, and in a loop on one it rewrites the whole
+    carry in each turn. It does neither on this. The surplus work must leave a run as it was.
+    """
+    return count
+
+
+@most_of_any_run.def_vmap
+def _(runs: int, batched: Any, counts: Array) -> tuple[Array, bool]:
+    return most_of_any_run(jnp.max(counts, axis=0)), False

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-import math
+import operator
 import threading
 import uuid
 from collections.abc import Generator, Iterable
@@ -19,6 +19,8 @@ from jaxbandit._core.edits import UNTRACEABLE
 from jaxbandit._engine import behaviour
 from jaxbandit._engine.jax_settings import JaxSettings, default_devices, is_set
 from jaxbandit._engine.job import Job, Outcome, structure_of
+from jaxbandit._engine.lockstep import side_by_side
+from jaxbandit._engine.planning import Chunk, Piece
 from jaxbandit._engine.program import Program
 from jaxbandit._engine.strategy import (
     Strategy,
@@ -43,56 +45,37 @@ class Order(NamedTuple):
     jax_version: str
 
 
-class Chunk(NamedTuple):
-    job: int  # Its index in the list of jobs.
-    runs: range
-    strategy: Strategy
-
-
-def plan_chunks(jobs: list[Job], missing: np.ndarray) -> list[Chunk]:
-    """Cut up the runs that are true in `missing`, which has a row for each job."""
-    devices, runs = default_devices(), missing.shape[1]
-    share = math.ceil(runs / thread_count(devices))
-    by_job = []
-    for index, job in enumerate(jobs):
-        strategy = choose_strategy(job, runs, devices)
-        width = min(share, strategy.width)
-        edges = np.flatnonzero(np.diff(missing[index], prepend=False, append=False))
-        pieces = [
-            range(first, min(first + width, stop))
-            for start, stop in edges.reshape(-1, 2).tolist()
-            for first in range(start, stop, width)
-        ]
-        by_job.append([Chunk(index, piece, strategy) for piece in pieces])
-    # Interleaved, so that the threads compile different jobs at the same time.
-    return [chunk for turn in itertools.zip_longest(*by_job) for chunk in turn if chunk]
-
-
 def play_chunks(
     jobs: list[Job], chunks: Iterable[Chunk], executor: Executor | None
-) -> Generator[tuple[Chunk, Outcome], None, None]:
-    """Yield each chunk's outcome as it finishes. Closing the iterator cancels the rest."""
+) -> Generator[tuple[Piece, Outcome], None, None]:
+    """Yield each piece's outcome as its chunk finishes. Closing the iterator cancels the rest."""
     source = None if executor is None else behaviour.source_digest()
     order = Order(uuid.uuid4().hex, JaxSettings.current(), source, jax.__version__)
     with contextlib.ExitStack() as stack:
         if executor is None:
             devices = default_devices()
-            threads, placements = thread_count(devices), itertools.cycle(devices)
+            threads, unclaimed = thread_count(devices), itertools.cycle(devices)
             pool, limit = ThreadPoolExecutor(threads), 4 * threads
             stack.callback(pool.shutdown, wait=False)  # After Ctrl-C, a thread may be compiling.
+            # Each thread keeps to one device, so a chunk goes to whichever device is free first.
+            device_of = functools.cache(lambda thread: next(unclaimed))
 
-            def submit(chunk: Chunk) -> Future[Outcome]:
-                placed = order._replace(settings=order.settings.on(next(placements)))
-                return pool.submit(_play, jobs[chunk.job], chunk, placed)
+            def play_here(chunk: Chunk) -> list[Outcome]:
+                settings = order.settings.on(device_of(threading.get_ident()))
+                own = [jobs[piece.job] for piece in chunk.pieces]
+                return _play(own, chunk, order._replace(settings=settings))
+
+            def submit(chunk: Chunk) -> Future[list[Outcome]]:
+                return pool.submit(play_here, chunk)
 
         else:
             pack, limit = functools.cache(lambda index: _pack(jobs[index])), _MAX_IN_FLIGHT
 
-            def submit(chunk: Chunk) -> Future[Outcome]:
-                return executor.submit(_play_parcel, *pack(chunk.job), chunk, order)
+            def submit(chunk: Chunk) -> Future[list[Outcome]]:
+                return executor.submit(_play_parcel, *pack(chunk.pieces[0].job), chunk, order)
 
         waiting = iter(chunks)
-        in_flight: dict[Future[Outcome], Chunk] = {}
+        in_flight: dict[Future[list[Outcome]], Chunk] = {}
         stack.callback(_cancel, order, in_flight)
         while True:
             for chunk in itertools.islice(waiting, limit - len(in_flight)):
@@ -102,37 +85,45 @@ def play_chunks(
             done = wait(in_flight, return_when=FIRST_COMPLETED).done
             # Failures come last, so that what finished beside them is kept.
             for future in sorted(done, key=lambda future: future.exception() is not None):
-                yield in_flight.pop(future), future.result()
+                yield from zip(in_flight.pop(future).pieces, future.result(), strict=True)
 
 
-def _cancel(order: Order, in_flight: Iterable[Future[Outcome]]) -> None:
+def _cancel(order: Order, in_flight: Iterable[Future[Any]]) -> None:
     if in_flight:
         _CANCELLED.add(order.id)
     for future in in_flight:
         future.cancel()
 
 
-def _play(job: Job, chunk: Chunk, order: Order) -> Outcome:
-    def play(runs: range) -> Outcome:
-        key = structure_of(job), strategy, device, JaxSettings.current().flags
-        program = _program(*key).compiled(strategy, job, order)
-        return program.play(job, runs, cancelled=lambda: order.id in _CANCELLED)
+def _play(jobs: list[Job], chunk: Chunk, order: Order) -> list[Outcome]:
+    """The outcome of each piece of a chunk. `jobs` has the job of each."""
+
+    def play(jobs: list[Job], runs: list[range]) -> list[Outcome]:
+        if is_set("disable_jit") and jobs[1:]:  # Plain Python takes one job at a time.
+            return [play([job], [own])[0] for job, own in zip(jobs, runs, strict=True)]
+        key = structure_of(jobs[0]), strategy, device, JaxSettings.current().flags
+        program, counts = _program(*key).compiled(strategy, jobs[0], order), list(map(len, runs))
+        job = side_by_side(jobs, counts, program.width, program.varied)
+        whole = program.play(job, list(itertools.chain(*runs)), lambda: order.id in _CANCELLED)
+        edges = itertools.pairwise(itertools.accumulate(counts, initial=0))
+        return [jax.tree.map(operator.itemgetter(slice(*each)), whole) for each in edges]
 
     with order.settings.entered() as device:
-        _, runs, strategy = chunk
-        if strategy.lockstep != in_lockstep(device):
-            strategy = choose_strategy(job, len(runs), [device])
+        runs, strategy = [piece.runs for piece in chunk.pieces], chunk.strategy
+        if strategy.lockstep != in_lockstep(device):  # A worker has another kind of device.
+            strategy = choose_strategy(jobs[0], len(runs[0]), [device])
         if is_set("disable_jit") or not is_set("debug_nans"):
-            return play(runs)
+            return play(jobs, runs)
         # Some NaN are meant, such as an intractable log_prob. So play with the check off, and then
         # replay the first run that had a fault with it on, for JAX to point at the cause.
         with jax.debug_nans(False):
-            outcome = play(runs)
-        harm = outcome.faults[faults.BAD_CHOICE] + outcome.faults[faults.BAD_FEEDBACK]
-        for index in np.flatnonzero(harm)[:1]:
-            with jax.disable_jit():
-                play(runs[index : index + 1])
-        return outcome
+            outcomes = play(jobs, runs)
+        for job, own, outcome in zip(jobs, runs, outcomes, strict=True):
+            harm = outcome.faults[faults.BAD_CHOICE] + outcome.faults[faults.BAD_FEEDBACK]
+            for index in np.flatnonzero(harm)[:1]:
+                with jax.disable_jit():
+                    play([job], [own[index : index + 1]])
+        return outcomes
 
 
 def _pack(job: Job) -> tuple[bytes, list[Any]]:
@@ -148,11 +139,11 @@ def _unpack_structure(skeleton: bytes) -> Any:
     return jax.tree.structure(cloudpickle.loads(skeleton))
 
 
-def _play_parcel(skeleton: bytes, leaves: list[Any], chunk: Chunk, order: Order) -> Outcome:
+def _play_parcel(skeleton: bytes, leaves: list[Any], chunk: Chunk, order: Order) -> list[Outcome]:
     """What a worker of an executor runs: unpack the job from `_pack`, and play a chunk of it."""
     if order.source != behaviour.source_digest():
         raise RuntimeError("a worker has another version of jaxbandit; install the same on all")
-    return _play(jax.tree.unflatten(_unpack_structure(skeleton), leaves), chunk, order)
+    return _play([jax.tree.unflatten(_unpack_structure(skeleton), leaves)], chunk, order)
 
 
 class _LazyProgram:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._core.pytrees import blank, put
-from jaxbandit._engine.job import ANY_SPAN, Job, Outcome, Saved, Span, as_saved, plain_loop
+from jaxbandit._core.pytrees import blank, put, take
+from jaxbandit._engine.job import Job, Outcome, Saved, Span, as_saved, plain_loop
 from jaxbandit._engine.program import Program
 
 # The most rows of records that one call returns. A run with more is played in several calls.
@@ -26,7 +26,7 @@ def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_l
 
     def play(job: Job, span: Span, saved: Saved) -> tuple[Saved, Outcome]:
         def run(index: Array, carry: tuple[Saved, Outcome]) -> tuple[Saved, Outcome]:
-            key = jax.random.fold_in(job.seed.key(), span.first + index)
+            key = jax.random.fold_in(job.seed.key(), take(span.runs, index))
             saved, outcome = job.advance(key, span, carry[0], rows, lockstep=False, loop=loop)
             return saved, put(carry[1], index, outcome)
 
@@ -34,4 +34,4 @@ def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_l
         return lax.fori_loop(jnp.int32(0), span.count, run, (saved, outcomes))
 
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in jax.eval_shape(as_saved, position)]
-    return Program(compile(play, job, ANY_SPAN, shapes), shapes, width, rows, False)
+    return Program(compile(play, job, Span.of([0], width), shapes), shapes, width, rows, False)

@@ -29,16 +29,19 @@ class Outcome(NamedTuple):
 class Span(NamedTuple):
     """What one call of a program plays. Play can be cancelled only between spans.
 
-    It is the rounds from `begin` up to `end`, of the `count` runs that start at run `first`.
+    It is the rounds from `begin` up to `end`, of the first `count` of the `runs`.
     """
 
-    first: Any
+    runs: Any  # Their numbers, padded to the width of the program.
     count: Any
     begin: Any
     end: Any
 
-
-ANY_SPAN = Span(*map(np.int32, (0, 1, 0, 1)))  # An example to compile for. Only its types matter.
+    @classmethod
+    def of(cls, runs: Sequence[int], width: int, begin: int = 0, end: int = 1) -> "Span":
+        padded = np.zeros(width, np.int32)
+        padded[: len(runs)] = runs
+        return cls(padded, *map(np.int32, (len(runs), begin, end)))
 
 
 class Seed(eqx.Module):

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
-from jaxbandit._engine.cpu import draws, kernel, threefry
+from jaxbandit._engine import draws
+from jaxbandit._engine.cpu import kernel, threefry
+from jaxbandit._engine.gpu.blocks import MOST_DRAWS
 from jaxbandit._engine.in_turn import compile_in_turn
 from jaxbandit._engine.jax_settings import is_set
 from jaxbandit._engine.job import Job, plain_loop
@@ -24,6 +26,12 @@ _CPU_CHUNK_ROUNDS = 2**16
 _CPU_CHUNK_BYTES = 2**25
 # The most runs that an accelerator plays at once, however much memory it has.
 _MAX_LOCKSTEP_RUNS = 2**17
+# Several jobs fill a chunk only up to this many runs, which keep an accelerator busy. A sweep saves
+# a chunk when it ends, so a wider one would only have more to lose.
+_MAX_SHARED_RUNS = 2**15
+# A round takes an accelerator about 50 µs at least. In that time one core of a CPU can update
+# about this many numbers of the runs' states.
+_LEAST_NUMBERS = 2**14
 # A run's memory is taken to be this many times its state: the state, its update, and the
 # temporaries of a pass over a history. Too few would run out of memory, and too many would refuse
 # jobs that fit.
@@ -33,6 +41,7 @@ _STATE_COPIES = 6
 class Strategy(NamedTuple):
     lockstep: bool  # Whether all runs take each round together, or go one after another.
     width: int  # The most runs in a chunk.
+    varied: tuple[int, ...] = ()  # The leaves of the job in which a chunk's runs may differ.
 
 
 def in_lockstep(device: Any) -> bool:
@@ -59,7 +68,9 @@ def size_in_bytes(shapes: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def choose_strategy(job: Job, runs: int, devices: list[Any]) -> Strategy:
+def choose_strategy(
+    job: Job, runs: int, devices: list[Any], varied: tuple[int, ...] = ()
+) -> Strategy:
     """How to batch these runs. It raises MemoryError if even the narrowest chunks would not fit."""
     lockstep = in_lockstep(devices[0])
     state, outcome = map(size_in_bytes, job.shapes(lockstep))
@@ -75,10 +86,27 @@ def choose_strategy(job: Job, runs: int, devices: list[Any]) -> Strategy:
     if lockstep:
         # Powers of two, so that a few more runs or a little less memory reuse the program.
         wanted = 2 ** math.ceil(math.log2(math.ceil(runs / len(devices))))
+        per_run += 4 * MOST_DRAWS + size_in_bytes([jax.tree.leaves(job)[i] for i in varied])
         affordable = 2 ** int(math.log2(max(1, free / 2 / per_run)))
-        return Strategy(True, min(wanted, affordable, _MAX_LOCKSTEP_RUNS))
+        most = _MAX_SHARED_RUNS if varied else _MAX_LOCKSTEP_RUNS
+        return Strategy(True, min(wanted, affordable, most), varied)
     width = min(_CPU_CHUNK_ROUNDS // job.game.horizon, _CPU_CHUNK_BYTES // outcome)
     return Strategy(False, max(1, width))
+
+
+def chunk_size(strategy: Strategy, runs: int, devices: list[Any]) -> int:
+    """How many of these runs go in a chunk, so that every thread gets an even share."""
+    threads = thread_count(devices)
+    turns = math.ceil(runs / threads / strategy.width) if strategy.lockstep else 1
+    return min(math.ceil(runs / threads / turns), strategy.width)
+
+
+def is_too_narrow(job: Job, runs: int) -> bool:
+    """Whether a CPU would play these runs faster than an accelerator can take its rounds."""
+    leaves = jax.tree.leaves(job.shapes(lockstep=False)[0])
+    # A buffer as long as the horizon is a history, of which a round touches little.
+    numbers = sum(leaf.size for leaf in leaves if max(leaf.shape, default=0) < job.game.horizon)
+    return runs * numbers < _LEAST_NUMBERS
 
 
 def compile_program(strategy: Strategy, job: Job) -> Program:
@@ -87,7 +115,11 @@ def compile_program(strategy: Strategy, job: Job) -> Program:
         # Plain Python, one run at a time, so that a debugger sees plain values.
         return compile_in_turn(job, 1, compile=lambda fn, *_: fn)
     if strategy.lockstep:
-        return compile_in_lockstep(job, strategy.width)
+        try:
+            return compile_in_lockstep(job, strategy.width, strategy.varied)
+        except Exception as error:  # If the cause is in users' code, it comes again below.
+            _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
+        return compile_in_lockstep(job, strategy.width, strategy.varied, in_blocks=False)
     # The fastest comes first. Some samplers, and states that hold a key, refuse the unrolled keys.
     # Both shortcuts draw under `vmap`, where generators other than Threefry give other numbers.
     shortcuts: list[Any] = [threefry.loop_unrolled, draws.loop_in_blocks]
@@ -96,7 +128,7 @@ def compile_program(strategy: Strategy, job: Job) -> Program:
             return compile_in_turn(job, strategy.width, _as_one_kernel_if_possible, loop)
         except Exception as error:  # If the cause is in users' code, it comes again below.
             _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
-    return compile_in_lockstep(job, min(strategy.width, 32))
+    return compile_in_lockstep(job, min(strategy.width, 32), in_blocks=False)
 
 
 def _as_one_kernel_if_possible(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:

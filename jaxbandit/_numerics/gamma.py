@@ -25,7 +25,7 @@ _LANES = 8
 _PADDING = 1e9
 # Up to this many entries, the doubtful ones are retried one by one. With more it is cheaper to
 # retry the whole vector. Another value would change the draws.
-_FEW = 64
+_FEW = 256
 
 
 def gamma(key: PRNGKeyArray, shapes: Float[Array, " n"]) -> Float[Array, " n"]:

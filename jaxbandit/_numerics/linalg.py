@@ -20,10 +20,12 @@ _SMALL_DIM = 24
 _LIBRARY_DIM = 128
 
 
+@jax.jit
 def matmul(a: Array, b: Array) -> Array:
     """A matrix product at full precision. By default, a GPU keeps only three digits of float32."""
     # A CPU always has full precision, and on JAX 0.12 asking for it makes it ten times as slow.
-    return jnp.matmul(a, b, precision="default" if jax.default_backend() == "cpu" else "highest")
+    usual, exact = (partial(jnp.matmul, precision=each) for each in ("default", "highest"))
+    return lax.platform_dependent(a, b, cpu=usual, default=exact)
 
 
 def dot(a: Float[Array, "*rows d"], b: Float[Array, "..."]) -> Float[Array, "*rows"]:

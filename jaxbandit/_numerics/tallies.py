@@ -8,24 +8,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core.pytrees import computed_once, put, take
+from jaxbandit._core.rarely import most_of_any_run
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.erm import with_derivatives_of
-from jaxbandit._numerics.gamma import exponential, gamma
 
-# Entries are moved and drawn in tiles of this many, so that shapes are fixed and yet the work
+# Entries are moved in tiles of this many, so that shapes are fixed and yet the work
 # follows the part in use. Larger tiles waste work on few entries, and smaller ones make more turns
-# of a loop. Each tile has its own key, so another value would change the draws.
+# of a loop.
 _TILE = 64
 # An arm's entries are read through the smallest window that holds them: of 16, 64, 256, … places.
 # Each size is compiled, so slower growth would compile more, and faster growth would waste more of
 # a window.
-_LEAST_WINDOW = 16
+LEAST_WINDOW = 16
 _WINDOW_GROWTH = 4
 
 
@@ -50,7 +49,9 @@ class Tallies(NamedTuple):
         full = wanted & new & (used == len(self.values) // 2 - 1)
         wanted = wanted & ~full
         new &= wanted
-        place, new, (old, count) = computed_once((place, new, take(self[:2], place)), arm)
+        # All that was read is settled before the write, or XLA would copy the buffers for it.
+        read = place, new, full, wanted, take(self[:2], place)
+        place, new, full, wanted, (old, count) = computed_once(read, arm)
         gap = place, jnp.where(new, used, -1)
         values, counts = _with_gap(lax.stop_gradient(self[:2]), *gap)
         values = with_derivatives_of(_with_gap_at_once, (self.values, *gap), values)
@@ -58,41 +59,31 @@ class Tallies(NamedTuple):
         starts = self.starts + (new & (jnp.arange(len(self.starts)) > arm))
         return Tallies(*put((values, counts), place, entry), starts, self.full | full)
 
-    def reduce(self, fn: Callable[..., Array], arm: Array, *columns: Array) -> Array:
-        """`fn(values, counts, *columns)` on a window that starts with the arm's entries.
+    def reduce(self, fn: Callable[[Array, Array], Array], arm: Array) -> Array:
+        """`fn(values, counts)` on a window that starts with the arm's entries.
 
-        At least one spare place follows them. There, `values` repeats the arm's largest value, and
-        the other arrays are 0.
+        At least one spare place follows them. There the value repeats the arm's largest, and the
+        count is 0. The result must not depend on the length of the window.
         """
-        first, size = take(self.starts, arm), take(self.starts, arm + 1) - take(self.starts, arm)
-        largest = take(self.values, first + jnp.maximum(size - 1, 0))
-
-        def on_window(length: int) -> Array:
-            own = jnp.arange(length) < size
-            values, *rest = (_window(a, first, length) for a in (*self[:2], *columns))
-            return fn(jnp.where(own, values, largest), *(jnp.where(own, a, 0) for a in rest))
-
-        lengths = [_LEAST_WINDOW]
+        lengths = [LEAST_WINDOW]
         while lengths[-1] < len(self.values) // 2:
             lengths.append(min(lengths[-1] * _WINDOW_GROWTH, len(self.values) // 2))
-        fitting = jnp.sum(size >= jnp.array(lengths))
-        return lax.switch(fitting, [partial(on_window, length) for length in lengths])
+        fitting = jnp.sum(take(self.sizes, arm) >= jnp.array(lengths), dtype=jnp.int32)
+        windows = [lambda length=length: fn(*self.window(arm, length)) for length in lengths]
+        return lax.switch(most_of_any_run(fitting), windows)
 
-    def gammas(self, key: PRNGKeyArray) -> Float[Array, " capacity"]:
-        """A draw from Gamma(count, 1) for each entry in use."""
+    def window(self, arm: Array, length: int) -> tuple[Array, Array]:
+        """The first values and counts of an arm, padded as `reduce` says."""
+        first, size = take((self.starts, self.sizes), arm)
+        largest = take(self.values, first + jnp.maximum(size - 1, 0))
+        own = jnp.arange(length) < size
+        values, counts = (_window(buffer, first, length) for buffer in self[:2])
+        return jnp.where(own, values, largest), jnp.where(own, counts, 0)
 
-        def draw_tile(tile: Array, draws: Array) -> Array:
-            counts, own = _window(self.counts, tile * _TILE, _TILE), jax.random.fold_in(key, tile)
-            # An empty place gets a large shape, whose draws are seldom rejected.
-            drawn = lax.cond(
-                jnp.any(counts > 1),
-                lambda: gamma(own, jnp.where(counts > 0, counts, 10**6)),
-                lambda: exponential(own, _TILE),
-            )
-            return lax.dynamic_update_slice(draws, drawn, (tile * _TILE,))
-
-        tiles = (self.starts[-1] + _TILE - 1) // _TILE
-        return lax.fori_loop(jnp.int32(0), tiles, draw_tile, jnp.zeros_like(self.values, "float32"))
+    @property
+    def sizes(self) -> Int[Array, " K"]:
+        """How many distinct rewards each arm has had."""
+        return jnp.diff(self.starts)
 
     def _place(self, arm: Array, value: Array) -> Int[Array, ""]:
         """The index of the arm's first entry that is not below `value`, by bisection."""
@@ -114,8 +105,8 @@ def _window(array: Array, first: Array, length: int) -> Array:
 def _with_gap(buffers: tuple[Array, ...], place: Array, last: Array) -> tuple[Array, ...]:
     """Move the entries from `place` on up by one, so that they end at `last`."""
 
-    def move_tile(carry: tuple[Array, tuple[Array, ...]]) -> tuple[Array, tuple[Array, ...]]:
-        end, buffers = carry
+    def move_tile(turn: Array, buffers: tuple[Array, ...]) -> tuple[Array, ...]:
+        end = last - turn * _TILE
         first = jnp.maximum(end - _TILE, place)
         moves = first + jnp.arange(_TILE) < end
         tiles = [
@@ -125,9 +116,10 @@ def _with_gap(buffers: tuple[Array, ...], place: Array, last: Array) -> tuple[Ar
         # Read the tiles before writing them, or XLA would copy the whole buffer for the write.
         tiles = computed_once(tiles, first)
         write = partial(lax.dynamic_update_slice, start_indices=(first + 1,))
-        return first, tuple(map(write, buffers, tiles))
+        return tuple(map(write, buffers, tiles))
 
-    return lax.while_loop(lambda carry: carry[0] > place, move_tile, (last, buffers))[1]
+    turns = most_of_any_run((last - place + _TILE - 1) // _TILE)
+    return lax.fori_loop(jnp.int32(0), turns, move_tile, buffers)
 
 
 def _with_gap_at_once(_: Array, values: Array, place: Array, last: Array) -> Array:

@@ -27,7 +27,10 @@ DEFAULT_GENERATOR = "threefry2x32"
 
 # Add an entry in each release that changes how some classes play, if only on rare inputs. All
 # stored runs of those classes are then checked, where otherwise a sample is.
-RULE_CHANGES = [{"AutoBandit", "BetaThompson", "Exp3", "Scripted", "Thompson", "TsallisINF"}]
+RULE_CHANGES = [
+    {"AutoBandit", "BetaThompson", "Exp3", "Scripted", "Thompson", "TsallisINF"},
+    {"AutoBandit", "BetaThompson", "DirichletThompson"},
+]
 
 
 def checksum(manifest: dict[str, Any]) -> str:

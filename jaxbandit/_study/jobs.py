@@ -18,9 +18,10 @@ from jaxbandit._core.progress import progress_bar
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine import records
 from jaxbandit._engine.behaviour import with_code_digest
-from jaxbandit._engine.chunks import plan_chunks, play_chunks
+from jaxbandit._engine.chunks import play_chunks
 from jaxbandit._engine.game import Game
 from jaxbandit._engine.job import Job, Outcome, Seed, structure_of
+from jaxbandit._engine.planning import plan_chunks
 from jaxbandit._policies.base import Policy
 from jaxbandit._study.mismatches import warn_of_mismatches
 from jaxbandit._study.timeline import Timeline
@@ -131,15 +132,15 @@ def playing(
     jobs: list[Job], wanted: np.ndarray, progress: bool | None, executor: Executor | None
 ) -> Iterator[Iterator[tuple[int, range, Outcome]]]:
     """Yield the outcomes of the runs that are true in `wanted`. Leaving cancels the rest."""
-    chunks = plan_chunks(jobs, wanted)
+    chunks = plan_chunks(jobs, wanted, local=executor is None)
     with (
         progress_bar(int(wanted.sum()), "run", progress) as bar,
         contextlib.closing(play_chunks(jobs, chunks, executor)) as outcomes,
     ):
 
         def counted() -> Iterator[tuple[int, range, Outcome]]:
-            for chunk, outcome in outcomes:
-                yield chunk.job, chunk.runs, outcome
-                bar.update(len(chunk.runs))
+            for piece, outcome in outcomes:
+                yield *piece, outcome
+                bar.update(len(piece.runs))
 
         yield counted()

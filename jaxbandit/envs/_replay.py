@@ -11,11 +11,11 @@ import pandas as pd
 from jax import Array
 
 from jaxbandit._core import checks, faults
-from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.pytrees import take
 from jaxbandit._frames.columns import check_columns, names_in, numbers, refuse_missing
 from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
 from jaxbandit._frames.propensities import propensities, warn_if_too_frequent
-from jaxbandit.envs import _draws
+from jaxbandit.envs import _draws, _shuffle
 from jaxbandit.envs._base import Env, Round, Status
 
 
@@ -132,7 +132,7 @@ class Replay(Env):
         place = state.read % len(self.rewards)
         if state.order is not None:
             place += _draws.index(key, len(self.rewards) - place)
-        row = place if state.order is None else take(state.order, place)
+        row = _shuffle.row_at(state.order, place)
         if self.features is None:
             features = jnp.eye(len(self.arms))
         else:
@@ -142,9 +142,7 @@ class Replay(Env):
 
     def respond(self, state: Cursor, key: Array, round: Round, arm: Array) -> tuple[Cursor, Array]:
         (row, place), first = round.context, state.read % len(self.rewards)
-        order = state.order
-        if order is not None:
-            order = put(put(order, place, take(order, first)), first, row)
+        order = _shuffle.passed(state.order, first, place, row)
         logged, chance = take((self.logged, self.chances), row)
         kept = (logged == arm) & (_draws.uniform(jax.random.fold_in(key, 0)) < chance)
         ended = state.read >= len(self.rewards)  # Every row then counts, so that the round ends.

@@ -12,14 +12,16 @@ from jax import Array
 
 from jaxbandit import datasets
 from jaxbandit._core import checks
-from jaxbandit._core.pytrees import as_setting, put, take
+from jaxbandit._core.pytrees import as_setting, take
 from jaxbandit._frames.columns import numbers, refuse_missing
 from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
 from jaxbandit._numerics.risk import risk
-from jaxbandit.envs import _draws
+from jaxbandit.envs import _draws, _shuffle
 from jaxbandit.envs._base import Env, Round, until
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
 from jaxbandit.risks import Risk
+
+_MOST_CELLS = 2**30  # Of a table that is made from labels. As float64, so many take 8.6 GB.
 
 
 class Supervised(Env):
@@ -126,6 +128,12 @@ class Supervised(Env):
         codes, classes = factorised(labels)
         if len(classes) > max(2, len(labels) / 2) and pd.api.types.is_float_dtype(labels):
             raise ValueError("labels must be classes, but these are measurements: see pandas.qcut")
+        if len(labels) * len(classes) > _MOST_CELLS:
+            raise ValueError(
+                f"{len(labels):,} rows and {len(classes):,} classes make a table of rewards that "
+                f"needs {8e-9 * len(labels) * len(classes):,.0f} GB. If the labels are names or "
+                "ids, group them. Otherwise keep fewer rows or classes"
+            )
         right = codes[:, None] == np.arange(len(classes))
         return cls(features, pd.DataFrame(right, labels.index, classes.tolist()), order=order)
 
@@ -144,7 +152,7 @@ class Supervised(Env):
     def observe(self, state: Array | None, key: Array, t: Array) -> Round:
         first = 0 if self.order == "draw" else t
         place = t if self.order == "given" else first + _draws.index(key, len(self.rewards) - first)
-        row = place if state is None else take(state, place)
+        row = _shuffle.row_at(state, place)
         x, rewards, values = take((self.features, self.rewards, self.values), row)
         features = jnp.broadcast_to(x, (len(self.arms), len(x)))
         if self.arm_features is not None:
@@ -152,14 +160,14 @@ class Supervised(Env):
         values = rewards if values is None else values
         if self.order != "draw":
             values = until(len(self.features), t, values)
-        return Round.of(features, values, None, (rewards, place, t))
+        return Round.of(features, values, None, (rewards, t, place, row))
 
     def respond(self, state: Any, key: Array, round: Round, arm: Array) -> tuple[Any, Array]:
-        rewards, place, t = round.context
+        rewards, *drawn = round.context
         reward = take(rewards, arm)
         if reward.ndim:
             reward = take(reward, _draws.index(key, len(reward)))
-        return None if state is None else put(state, place, take(state, t)), reward
+        return _shuffle.passed(state, *drawn), reward
 
     def undifferentiable(self, state: Any, round: Round) -> Any:
         return ()

@@ -1,5 +1,6 @@
 """Every sample so far, in a buffer as long as the horizon."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -12,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core import faults
-from jaxbandit._core.pytrees import Real, put
+from jaxbandit._core.pytrees import Real, put, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.objective import Expansion, expand
@@ -24,6 +25,9 @@ from jaxbandit.losses import Loss
 # empty. Far larger tiles would waste work early in a run, and far smaller ones would make more
 # turns of the loop. In lockstep, the whole buffer is one tile.
 _TILE = 256
+# With a discount few samples count, so then lockstep reads tiles too, of this many.
+_LONGEST_FADING_TILE = 2048
+_FEW_TILES = 64  # So many are looked at in less time than one takes to read.
 _plus = partial(jax.tree.map, jnp.add)
 
 
@@ -58,7 +62,12 @@ class History(eqx.Module):
         return _members(self.arm, block)
 
     def size(self, block: Array | None) -> Int[Array, ""]:
-        return self.count if block is None else jnp.sum(self.members(block), dtype=jnp.int32)
+        """How many samples the block has. With a discount, those that have faded do not count."""
+        if block is None:
+            return self.count
+        if self.discount is None:
+            return jnp.sum(self.members(block), dtype=jnp.int32)
+        return self.total(lambda *tile: jnp.sum(tile[-1], dtype=jnp.int32), block, jnp.int32(0))
 
     def scarce(self, block: Array | None) -> Bool[Array, ""]:
         """Whether samples are so few that the next action may well be in a new direction."""
@@ -71,29 +80,63 @@ class History(eqx.Module):
         """Add up `term(x, y, weight, is_member)` over the tiles in use, starting from `zero`."""
 
         def of_tile(first: Array | int) -> Any:
-            x, y, weight, arm = jax.tree.map(
-                lambda buffer: lax.dynamic_slice_in_dim(buffer, first, self.tile, axis=-1),
-                (self.x, self.y, self.weight, self.arm),
-            )
-            used = _members(arm, block)
-            if self.discount is not None:
-                fade = self._fade(first + jnp.arange(self.tile))
-                weight, used = weight * fade, used & (fade > 0)
+            x, y, weight, used = self._tile(first, block)
             return term(x, y if self.targets is None else self.targets(block, x, y), weight, used)
 
-        tiles = len(self.y) // self.tile
+        return self._over_tiles(of_tile, zero, plus)
+
+    def repeats(self) -> Int[Array, ""]:
+        """How many rewards equal the one before."""
+
+        def of_tile(first: Array | int) -> Array:
+            _, y, _, used = self._tile(first, None)
+            first = jnp.minimum(first, len(self.y) - len(y))
+            before = jnp.append(take(self.y, jnp.maximum(first - 1, 0)), y[:-1])
+            return jnp.sum(used & (y == before) & (first + jnp.arange(len(y)) > 0), dtype=jnp.int32)
+
+        return self._over_tiles(of_tile, jnp.int32(0), _plus)
+
+    @property
+    def _length(self) -> int:
+        """How many samples a pass reads at a time."""
+        return self.tile if self.discount is None else min(self.tile, _LONGEST_FADING_TILE)
+
+    def _tile(self, first: Array | int, block: Array | None) -> tuple[Columns, Array, Array, Array]:
+        x, y, weight, arm = jax.tree.map(
+            lambda buffer: lax.dynamic_slice_in_dim(buffer, first, self._length, axis=-1),
+            (self.x, self.y, self.weight, self.arm),
+        )
+        if self.discount is None:
+            return x, y, weight, _members(arm, block)
+        # A last tile that would pass the end of the buffer overlaps the one before.
+        places = jnp.minimum(first, len(self.y) - len(y)) + jnp.arange(len(y))
+        fade = self._fade(places)
+        return x, y, weight * fade, _members(arm, block) & (fade > 0) & (places >= first)
+
+    def _over_tiles(self, of_tile: Callable, zero: Any, plus: Callable) -> Any:
+        """Fixed trip counts, unlike a `while_loop`, can be differentiated in reverse."""
+
+        def added(total: Any, first: Any, sizes: list[int]) -> Any:
+            """The stretch of `sizes[0]` places from `first`, in parts of the sizes that follow."""
+            if len(sizes) == 1:
+                return plus(total, of_tile(first))
+
+            def add_part(index: Array, total: Any) -> Any:
+                start = first + index * sizes[1]
+                counts = start < jnp.minimum(self.count, len(self.y))
+                if self.discount is not None:
+                    counts &= self._fade(start + sizes[1] - 1) > 0
+                return lax.cond(counts, lambda: added(total, start, sizes[1:]), lambda: total)
+
+            return lax.fori_loop(0, -(-sizes[0] // sizes[1]), add_part, total)
+
+        tiles = -(-len(self.y) // self._length)
         if tiles == 1:
             return of_tile(0)
-
-        # A fixed trip count, unlike a `while_loop`, can be differentiated in reverse.
-        def add_tile(index: Array, total: Any) -> Any:
-            first = index * self.tile
-            counts = first < self.count
-            if self.discount is not None:
-                counts &= self._fade(first + self.tile - 1) > 0
-            return lax.cond(counts, lambda: plus(total, of_tile(first)), lambda: total)
-
-        return lax.fori_loop(0, tiles, add_tile, zero)
+        # With a discount nearly all tiles of a long history are idle, so groups are skipped whole.
+        many = self.discount is not None and tiles > _FEW_TILES
+        groups = [math.isqrt(tiles) * self._length] if many else []
+        return added(zero, 0, [len(self.y), *groups, self._length])
 
     def faults(self) -> dict[str, Array]:
         return {faults.HISTORY_FULL: jnp.any(self.count > self.y.shape[-1])}

@@ -11,9 +11,9 @@ import internals
 import jaxbandit as jb
 from catalogue import LINEAR_POLICIES
 from helpers import quick_only, run_python
-from jaxbandit._engine import chunks, strategy
-from jaxbandit._engine.cpu import draws, kernel, threefry
-from jaxbandit._engine.cpu.draws import separate_draws
+from jaxbandit._engine import chunks, draws, strategy
+from jaxbandit._engine.cpu import kernel, threefry
+from jaxbandit._engine.draws import separate_draws
 from jaxbandit._engine.in_turn import compile_in_turn
 from jaxbandit._engine.lockstep import compile_in_lockstep
 from jaxbandit._numerics.linalg import Metric

@@ -35,6 +35,7 @@ CASES = [
     ("convex_discount", "tape"),
     ("thompson_logistic", "tape"),
     ("auto_cvar_discount", "tape"),
+    ("neural", "linear"),
 ]
 MORE_CASES = [
     *((name, "linear") for name in ("exact", "ogd", "auto", "thompson", "squarecb_lazy")),

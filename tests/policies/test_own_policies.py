@@ -24,7 +24,8 @@ def ensemble(estimator, **options):
     return names["Ensemble"](estimator, **options)
 
 
-@pytest.mark.slow
+# Without XLA's optimisations, the features that are recorded and those that are played round apart.
+@pytest.mark.full_size
 def test_the_manuals_ensemble_is_short_public_and_estimates_what_fit_does():
     assert len(ENSEMBLE.splitlines()) <= 25
     assert not re.search(r"\._[a-z]", ENSEMBLE)

@@ -6,7 +6,7 @@ more than the arithmetic of a small bandit.
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,16 @@ _OPTIONS: Any = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 class UnsupportedError(Exception):
     """The function cannot be one kernel."""
+
+
+class Kernel(NamedTuple):
+    compiled: Any  # Its second result only keeps every input in use.
+
+    def __call__(self, *args: Any) -> Any:
+        return self.compiled(*args)[0]
+
+    def as_text(self) -> str:
+        return self.compiled.as_text()
 
 
 def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
@@ -54,5 +64,4 @@ def compile_as_one_kernel(fn: Callable[..., Any], *args: Any) -> Callable[..., A
     for axis, *left, rows, columns in (map(int, found) for found in _PRODUCT.findall(text)):
         if min(rows, columns) > 1 and rows * columns * left[axis] > _LARGEST_PRODUCT:
             raise UnsupportedError("a large product of matrices")
-    compiled = lowered.compile(_OPTIONS)
-    return lambda *args: compiled(*args)[0]
+    return Kernel(lowered.compile(_OPTIONS))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._engine.cpu.draws import loop_in_blocks
+from jaxbandit._engine.draws import loop_in_blocks
 from jaxbandit._engine.jax_settings import is_set
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)

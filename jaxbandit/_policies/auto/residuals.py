@@ -102,8 +102,7 @@ class Residuals(NamedTuple):
     def remeasured(self, estimator: OneStep, estimate: Estimate, ranges: Array) -> "Residuals":
         """Measure everything again after a refit, by one pass over the samples."""
         loss, history = estimator.loss, estimator.history(estimate.fit)
-        samples = jnp.maximum(jnp.sum(history.members(None), dtype=ranges.dtype), 1)
-        width = _width(history, ranges, samples)
+        samples, width = _size_and_width(history, ranges)
         count = samples if history.discount is None else discounted_count(history.discount, samples)
         # The weakest ridge allowed, which stays above the rounding error of the Hessian.
         least = 1e-5 + 4 * jnp.finfo(count.dtype).eps * count * width**2
@@ -123,7 +122,7 @@ class Residuals(NamedTuple):
             nothing = _Sums.zero(None, None, self.level)
             sums = lax.scan(lambda total, block: (total.plus(block), None), nothing, sums)[0]
         curvature = _positive_or(sums.curvatures / count, self.curvature)
-        repeats = jnp.sum((jnp.diff(history.y) == 0) & (history.arm[1:] >= 0), dtype=count.dtype)
+        repeats = history.repeats().astype(count.dtype)
 
         # MacKay's evidence for a ridge: the variance of the noise over that of a column's effect.
         scatter = sums.squared_slopes / curvature**2 / jnp.maximum(count - sums.leverages, 0.5)
@@ -136,7 +135,7 @@ class Residuals(NamedTuple):
         by_chance = scatter * curvature * (2 * estimate.theta.size + 15)
         evidence = jnp.where(jnp.sum(withheld) > by_chance, 0, evidence)
         # While all rewards are equal, both the noise and the effects are only rounding.
-        evidence = jnp.where(repeats == samples - 1, jnp.inf, evidence)
+        evidence = jnp.where(repeats >= samples - 1, jnp.inf, evidence)
         return Residuals(
             slopes=estimator.with_unseen_tail(estimate.fit, blocks.slopes),
             sizes=None if self.sizes is None else blocks.size,
@@ -193,13 +192,19 @@ def likelier(loss: Loss, y: Array, level: Array) -> Array:
     return jnp.where(loss(y, level) < loss(y, y), level, y)
 
 
-def _width(history: History, ranges: Array, count: Array) -> Array:
-    """The total variance of the columns, each scaled to a range of 1."""
-    if isinstance(history.x, OneHotColumns):
-        return jnp.ones_like(count)
-    x = history.x.dense()[:-1] / ranges[:, None]
-    variances = jnp.sum(x**2, axis=1) / count - (jnp.sum(x, axis=1) / count) ** 2
-    return jnp.maximum(jnp.sum(variances), 1)
+def _size_and_width(history: History, ranges: Array) -> tuple[Array, Array]:
+    """How many samples count, and the total variance of their columns, each scaled to range 1."""
+
+    def moments(x: Columns, y: Array, weight: Array, used: Array) -> tuple[Array, ...]:
+        if isinstance(x, OneHotColumns):
+            return jnp.sum(used, dtype=ranges.dtype), *zero[1:]
+        scaled = jnp.where(used[None], x.dense()[:-1] / ranges[:, None], 0)
+        return jnp.sum(used, dtype=ranges.dtype), jnp.sum(scaled, 1), jnp.sum(scaled**2, 1)
+
+    zero = jnp.zeros((), ranges.dtype), jnp.zeros_like(ranges), jnp.zeros_like(ranges)
+    count, sums, squares = history.total(moments, None, zero)
+    count = jnp.maximum(count, 1)
+    return count, jnp.maximum(jnp.sum(squares / count - (sums / count) ** 2), 1)
 
 
 def _positive_or(value: Array, default: Array | float) -> Array:

@@ -19,6 +19,7 @@ from jaxbandit._engine.game import round_key
 # The most random numbers that are drawn at once. So many stay in the first-level cache until their
 # rounds read them. Far fewer would not fill the vector registers.
 _DRAWS_PER_BLOCK = 2048
+LOOP_NAME = "rounds"  # By it, the tests and the benchmarks find the loop in a compiled program.
 
 
 def loop_in_blocks(
@@ -39,7 +40,8 @@ def loop_in_blocks(
             position, seen = rest(take(draws, i), carry[0], first + i)
             return position, keep(carry[1], first + i, seen)
 
-        return lax.fori_loop(jnp.int32(0), jnp.minimum(size, end - first), step, carry)
+        with jax.named_scope(LOOP_NAME):
+            return lax.fori_loop(jnp.int32(0), jnp.minimum(size, end - first), step, carry)
 
     return lax.fori_loop(jnp.int32(0), (end - begin - 1) // size + 1, play_block, carry)
 
