@@ -26,6 +26,8 @@ from jaxbandit._core.traits import HasTraits, Reduction, Traits
 
 __all__ = ["CVaR", "MeanVariance", "Quantile", "Risk", "from_function"]
 
+_FEW = 16  # Samples, over which a loop is written out.
+
 
 class Risk(HasTraits):
     """The base class of measures that have no loss. Subclass it to define your own.
@@ -120,6 +122,12 @@ class CVaR(Risk):
 
     def _of_draw(self, samples: Array, weights: Array) -> Array:
         """In half the passes. Its rounding is far below the spread that random weights cause."""
+        if len(samples) <= _FEW:  # Written out, it needs no running sum.
+            left, total = self.alpha, jnp.zeros((), samples.dtype)
+            for sample, weight in zip(samples, weights, strict=True):
+                part = jnp.minimum(left, weight)
+                left, total = left - part, total + part * (sample - samples[0])
+            return samples[0] + total / self.alpha
         place = _place_from_below(self.alpha, weights)
         quantile, below = take(samples, place), jnp.arange(len(samples)) < place
         return quantile + jnp.sum(jnp.where(below, weights * (samples - quantile), 0)) / self.alpha

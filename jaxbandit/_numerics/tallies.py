@@ -8,24 +8,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.pytrees import computed_once, put, take
 from jaxbandit._core.rarely import most_of_any_run
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.erm import with_derivatives_of
+from jaxbandit._numerics.gamma import exponential, gamma
 
-# Entries are moved in tiles of this many, so that shapes are fixed and yet the work
+# Entries are moved and drawn in tiles of this many, so that shapes are fixed and yet the work
 # follows the part in use. Larger tiles waste work on few entries, and smaller ones make more turns
-# of a loop.
+# of a loop. Each tile has its own key, so another value would change the draws.
 _TILE = 64
 # An arm's entries are read through the smallest window that holds them: of 16, 64, 256, … places.
 # Each size is compiled, so slower growth would compile more, and faster growth would waste more of
 # a window.
 LEAST_WINDOW = 16
 _WINDOW_GROWTH = 4
+# The column of draws is cleared in every round, so its size follows the entries in use too. A place
+# is far quicker to clear than to draw, so a few sizes will do.
+_LEAST_ROOM = 2048
+_ROOM_GROWTH = 64
 
 
 class Tallies(NamedTuple):
@@ -59,26 +65,45 @@ class Tallies(NamedTuple):
         starts = self.starts + (new & (jnp.arange(len(self.starts)) > arm))
         return Tallies(*put((values, counts), place, entry), starts, self.full | full)
 
-    def reduce(self, fn: Callable[[Array, Array], Array], arm: Array) -> Array:
-        """`fn(values, counts)` on a window that starts with the arm's entries.
+    def reduce(self, fn: Callable[..., Array], arm: Array, *columns: Array) -> Array:
+        """`fn(values, counts, *columns)` on a `window` that holds the arm's entries and one more.
 
-        At least one spare place follows them. There the value repeats the arm's largest, and the
-        count is 0. The result must not depend on the length of the window.
+        Its result must not depend on the length of the window.
         """
-        lengths = [LEAST_WINDOW]
-        while lengths[-1] < len(self.values) // 2:
-            lengths.append(min(lengths[-1] * _WINDOW_GROWTH, len(self.values) // 2))
+        most = min(len(buffer) for buffer in (self.values, *columns)) // 2
+        lengths = _growing(LEAST_WINDOW, _WINDOW_GROWTH, most)
         fitting = jnp.sum(take(self.sizes, arm) >= jnp.array(lengths), dtype=jnp.int32)
-        windows = [lambda length=length: fn(*self.window(arm, length)) for length in lengths]
+        windows = [lambda n=length: fn(*self.window(arm, n, *columns)) for length in lengths]
         return lax.switch(most_of_any_run(fitting), windows)
 
-    def window(self, arm: Array, length: int) -> tuple[Array, Array]:
-        """The first values and counts of an arm, padded as `reduce` says."""
+    def window(self, arm: Array, length: int, *columns: Array) -> tuple[Array, ...]:
+        """The arm's values, counts and entries of the columns, cut or padded to this length.
+
+        In the padding the largest value repeats, and the other arrays are 0.
+        """
         first, size = take((self.starts, self.sizes), arm)
         largest = take(self.values, first + jnp.maximum(size - 1, 0))
         own = jnp.arange(length) < size
-        values, counts = (_window(buffer, first, length) for buffer in self[:2])
-        return jnp.where(own, values, largest), jnp.where(own, counts, 0)
+        values, *rest = (_window(buffer, first, length) for buffer in (*self[:2], *columns))
+        return jnp.where(own, values, largest), *(jnp.where(own, a, 0) for a in rest)
+
+    def with_gammas(self, fn: Callable[[Array], Array], key: PRNGKeyArray) -> Array:
+        """`fn` of a column that has a draw from Gamma(count, 1) for each entry in use."""
+
+        def draw_tile(tile: Array, draws: Array) -> Array:
+            counts, own = _window(self.counts, tile * _TILE, _TILE), jax.random.fold_in(key, tile)
+            drawn = lax.cond(
+                jnp.any(counts > 1), lambda: gamma(own, counts), lambda: exponential(own, _TILE)
+            )
+            return lax.dynamic_update_slice(draws, drawn, (tile * _TILE,))
+
+        def with_room(room: int) -> Array:
+            tiles, empty = (used + _TILE - 1) // _TILE, jnp.zeros(2 * room, jnp.float32)
+            return fn(lax.fori_loop(jnp.int32(0), tiles, draw_tile, empty))
+
+        used = most_of_any_run(self.starts[-1])
+        rooms = _growing(_LEAST_ROOM, _ROOM_GROWTH, len(self.values) // 2)
+        return lax.switch(jnp.sum(used >= jnp.array(rooms)), [partial(with_room, n) for n in rooms])
 
     @property
     def sizes(self) -> Int[Array, " K"]:
@@ -96,6 +121,13 @@ class Tallies(NamedTuple):
 
         bracket = take(self.starts, arm), take(self.starts, arm + 1)
         return lax.while_loop(lambda bracket: bracket[0] < bracket[1], halve, bracket)[0]
+
+
+def _growing(least: int, factor: int, most: int) -> list[int]:
+    sizes = [min(least, most)]
+    while sizes[-1] < most:
+        sizes.append(min(sizes[-1] * factor, most))
+    return sizes
 
 
 def _window(array: Array, first: Array, length: int) -> Array:

@@ -1,5 +1,6 @@
 """Thompson sampling on whole laws, for any risk measure."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,6 @@ from jaxtyping import Array, Float, Int
 
 from jaxbandit._core import checks, faults
 from jaxbandit._core.pytrees import Real, put, setting, take
-from jaxbandit._core.rarely import most_of_any_run
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.gamma import exponential, gamma
 from jaxbandit._numerics.risk import rising_order, risk_of_sorted
@@ -25,9 +25,6 @@ from jaxbandit.risks import Risk
 # How far a reward may miss the support or exceed `upper`, relative to their size, without being a
 # fault. It is a few roundings of float32, so that 0.1 * 3 is on a support that has 0.3.
 _ROUNDING = 1e-6
-# Beyond its least window, an arm's weights are drawn in tiles of this many, so that the work
-# follows the entries in use. Each tile has its own key, so another value would change the draws.
-_TILE = 64
 
 
 class Histograms(NamedTuple):
@@ -146,30 +143,31 @@ class DirichletThompson(Policy):
         """Each arm's risk, under Dirichlet weights on its rewards and one imagined reward."""
         tallies, arms = state.tallies, jnp.arange(len(state.risks), dtype=jnp.int32)
         leaders = take(state.risks, jnp.argmax(state.pulls.learnt))
+        keys = [jax.random.fold_in(key, use) for use in range(3)]
 
-        def of_law(values: Array, counts: Array, weights: Array, luck: Array) -> Array:
+        def of_law(luck: Array, values: Array, counts: Array, weights: Array) -> Array:
             imagined = self._imagined(values, counts.astype(values.dtype), leaders)
             insert = _inserted if self.upper is None else _appended
-            law = insert((values, jnp.where(counts > 0, weights, 0)), counts > 0, (imagined, luck))
+            law = insert((values, weights), counts > 0, (imagined, luck))
             return self._measure(law[0], law[1].astype(values.dtype))
 
-        # The least windows are drawn together. The last place of each is the imagined reward's.
-        values, counts = jax.vmap(tallies.window, (0, None))(arms, LEAST_WINDOW)
-        shapes = jnp.where(jnp.arange(LEAST_WINDOW)[None] == LEAST_WINDOW - 1, 1, _shapes(counts))
-        heads = gamma(jax.random.fold_in(key, 0), shapes.ravel()).reshape(shapes.shape)
-        keys = jax.random.split(jax.random.fold_in(key, 1), len(arms))
+        def all_arms_at_once() -> Array:
+            values, counts = jax.vmap(tallies.window, (0, None))(arms, LEAST_WINDOW)
+            # The last place of each window is spare, and draws the imagined reward's weight.
+            shapes = counts + (jnp.arange(LEAST_WINDOW) == LEAST_WINDOW - 1)[None]
+            weights = gamma(keys[2], shapes.ravel()).reshape(shapes.shape)
+            return jax.vmap(of_law)(
+                weights[:, -1], values, counts, jnp.where(counts > 0, weights, 0)
+            )
 
-        def of_arm(arm: Array, head: Array, key: Array) -> Array:
-            def of_window(values: Array, counts: Array) -> Array:
-                return of_law(values, counts, _continued(key, head[:-1], counts), head[-1])
+        def arm_by_arm(gammas: Array) -> Array:
+            def of_arm(arm: Array, luck: Array) -> Array:
+                return tallies.reduce(partial(of_law, luck), arm, gammas)
 
-            return tallies.reduce(of_window, arm)
+            return lax.map(lambda pair: of_arm(*pair), (arms, exponential(keys[1], len(arms))))
 
-        return lax.cond(
-            most_of_any_run(jnp.max(tallies.sizes)) < LEAST_WINDOW,
-            lambda: jax.vmap(of_law)(values, counts, heads, heads[:, -1]),
-            lambda: lax.map(lambda each: of_arm(*each), (arms, heads, keys)),
-        )
+        few = jnp.max(tallies.sizes) < LEAST_WINDOW
+        return lax.cond(few, all_arms_at_once, lambda: tallies.with_gammas(arm_by_arm, keys[0]))
 
     def _imagined(self, values: Array, counts: Array, leaders: Array) -> Array:
         """The imagined good reward: `upper`, or else a guess.
@@ -213,32 +211,6 @@ class DirichletThompson(Policy):
         wanted = f"at most upper={self.upper}" if self.support is None else "one of support="
         shown = "" if self.support is None else np.asarray(self.support).tolist()
         raise ValueError(f"the reward must be {wanted}{shown}, got {reward}")
-
-
-def _shapes(counts: Array) -> Array:
-    """An empty place gets a large shape, whose draws are seldom rejected."""
-    return jnp.where(counts > 0, counts, 10**6)
-
-
-def _continued(key: Array, head: Array, counts: Array) -> Array:
-    """A draw from Gamma(count, 1) for each place in use, given the `head` of those draws."""
-    if len(counts) == LEAST_WINDOW:
-        return jnp.pad(head, (0, 1))
-    later = jnp.pad(counts[len(head) :], (0, _TILE))
-
-    def draw_tile(tile: Array, draws: Array) -> Array:
-        own = lax.dynamic_slice(later, (tile * _TILE,), (_TILE,))
-        tile_key = jax.random.fold_in(key, tile)
-        drawn = lax.cond(
-            jnp.any(own > 1),
-            lambda: gamma(tile_key, _shapes(own)),
-            lambda: exponential(tile_key, _TILE),
-        )
-        return lax.dynamic_update_slice(draws, drawn, (len(head) + tile * _TILE,))
-
-    tiles = most_of_any_run((jnp.sum(later > 0, dtype=jnp.int32) + _TILE - 1) // _TILE)
-    draws = lax.fori_loop(jnp.int32(0), tiles, draw_tile, jnp.pad(head, (0, len(later))))
-    return draws[: len(counts)]
 
 
 def _appended(law: tuple[Array, ...], used: Array, atom: tuple[Array, ...]) -> tuple[Array, Array]:
