@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxbandit._core.pytrees import computed_once
+
 T = TypeVar("T")
 
 
@@ -61,3 +63,16 @@ def most_of_any_run(count: Array) -> Array:
 @most_of_any_run.def_vmap
 def _(runs: int, batched: Any, counts: Array) -> tuple[Array, bool]:
     return most_of_any_run(jnp.max(counts, axis=0)), False
+
+
+def before_writing(read: T, index: Array) -> T:
+    """What was read from a large buffer, settled so that the buffer can then be changed in place.
+
+    XLA may fuse a read into an operation that follows the write, and must then copy the buffer.
+    `index` is any traced integer.
+    """
+
+    def behind_a_branch(read: T) -> T:  # A CPU's compiler drops barriers before it fuses.
+        return computed_once(read, most_of_any_run(index))
+
+    return lax.platform_dependent(read, cpu=behind_a_branch, default=lax.optimization_barrier)

@@ -47,7 +47,7 @@ def compile_in_lockstep(
         return _over_runs(run, varied, (axes,), (axes, 0))(job, span, saved)
 
     given = side_by_side([job], [width], width, varied), Span.of([0], width)
-    shapes, axes = _batched_leaves(lambda *args: run(*args, None, plain_loop)[0], varied, *given)
+    shapes, axes = _batched_leaves(partial(run, saved=None, loop=plain_loop), varied, *given)
     return Program(compile(play, *given, shapes), shapes, width, rows, True, block, varied)
 
 
@@ -103,7 +103,7 @@ def _over_runs(
 
 
 def _batched_leaves(
-    run: Callable[..., Saved], varied: Collection[int], job: Job, span: Span
+    run: Callable[..., Any], varied: Collection[int], job: Job, span: Span
 ) -> tuple[Saved, list[int | None]]:
     """The shapes of a saved position, and the axis over runs of each leaf that has one.
 
@@ -121,7 +121,7 @@ def _batched_leaves(
         axes[:] = [0 if each else None for each in batched[1]]
         return saved, batched[1]
 
-    batch = _over_runs(lambda job, span: spy(span.runs, run(job, span)), varied)
+    batch = _over_runs(lambda job, span: spy(span.runs, run(job, span)[0]), varied)
     return [
         jax.ShapeDtypeStruct(like.shape[axis is None :], like.dtype)
         for like, axis in zip(jax.eval_shape(batch, job, span), axes, strict=True)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxbandit._core.pytrees import computed_once, put, take
-from jaxbandit._core.rarely import most_of_any_run
+from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.rarely import before_writing, most_of_any_run
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.erm import with_derivatives_of
 from jaxbandit._numerics.gamma import exponential, gamma
@@ -55,9 +55,8 @@ class Tallies(NamedTuple):
         full = wanted & new & (used == len(self.values) // 2 - 1)
         wanted = wanted & ~full
         new &= wanted
-        # All that was read is settled before the write, or XLA would copy the buffers for it.
         read = place, new, full, wanted, take(self[:2], place)
-        place, new, full, wanted, (old, count) = computed_once(read, arm)
+        place, new, full, wanted, (old, count) = before_writing(read, arm)
         gap = place, jnp.where(new, used, -1)
         values, counts = _with_gap(lax.stop_gradient(self[:2]), *gap)
         values = with_derivatives_of(_with_gap_at_once, (self.values, *gap), values)
@@ -145,8 +144,7 @@ def _with_gap(buffers: tuple[Array, ...], place: Array, last: Array) -> tuple[Ar
             jnp.where(moves, _window(a, first, _TILE), _window(a, first + 1, _TILE))
             for a in buffers
         ]
-        # Read the tiles before writing them, or XLA would copy the whole buffer for the write.
-        tiles = computed_once(tiles, first)
+        tiles = before_writing(tiles, first)
         write = partial(lax.dynamic_update_slice, start_indices=(first + 1,))
         return tuple(map(write, buffers, tiles))
 

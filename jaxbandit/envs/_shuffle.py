@@ -5,17 +5,17 @@ The entries of `order` from `first` on are the rows that are left.
 
 from jax import Array
 
-from jaxbandit._core.pytrees import computed_once, put, take
+from jaxbandit._core.pytrees import put, take
+from jaxbandit._core.rarely import before_writing
 
 
 def row_at(order: Array | None, place: Array) -> Array:
-    # Each read is settled before `passed` writes, or XLA would copy the whole order for it.
-    return place if order is None else computed_once(take(order, place), place)
+    return place if order is None else before_writing(take(order, place), place)
 
 
 def passed(order: Array | None, first: Array, place: Array, row: Array) -> Array | None:
     """The order once `row`, which was at `place`, is no longer among those left."""
     if order is None:
         return None
-    moved, row = computed_once((take(order, first), row), place)
+    moved, row = before_writing((take(order, first), row), place)
     return put(put(order, place, moved), first, row)

@@ -10,7 +10,7 @@ from jaxbandit._numerics.gamma import gamma
 SHAPES = np.array([1, 1.01, 1.5, 2, 7.3, 100, 1e4, 1e6])
 
 
-@pytest.mark.parametrize("others", [0, 60])
+@pytest.mark.parametrize("others", [0, 300])
 def test_the_draws_have_the_gamma_law_and_are_independent(others, fewer):
     shapes, count = jnp.append(SHAPES, np.full(others, 50)), 200_000 // fewer
     draws = jax.jit(jax.vmap(lambda key: gamma(key, shapes)[: len(SHAPES)]))(keys(count))
@@ -24,3 +24,8 @@ def test_the_draws_have_the_gamma_law_and_are_independent(others, fewer):
 def test_a_bad_shape_gives_nan_and_no_endless_loop():
     draws = jax.jit(gamma)(jax.random.key(0), jnp.array([np.nan, -1, 2]))
     assert np.isnan(draws).tolist() == [True, True, False]
+
+
+def test_a_shape_of_0_gives_0():
+    draws = jax.jit(gamma)(jax.random.key(0), jnp.array([0.0, 1, 0]))
+    assert np.sign(draws).tolist() == [0, 1, 0]

@@ -22,7 +22,7 @@ class Counting(ThreadPoolExecutor):
         self.runs, self.left = 0, most
 
     def submit(self, *args):
-        self.runs += sum(len(arg.runs) for arg in args if hasattr(arg, "runs"))
+        self.runs += sum(len(piece.runs) for arg in args for piece in getattr(arg, "pieces", ()))
         if not self.left:
             raise KeyboardInterrupt
         self.left -= 1

@@ -6,7 +6,8 @@ more than the arithmetic of a small bandit.
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,8 @@ class UnsupportedError(Exception):
     """The function cannot be one kernel."""
 
 
-class Kernel(NamedTuple):
+@dataclass
+class Kernel:
     compiled: Any  # Its second result only keeps every input in use.
 
     def __call__(self, *args: Any) -> Any:

@@ -42,7 +42,7 @@ def loop_in_whole_blocks(
     """Gives what `job.plain_loop` gives, from a multiple of `length` to another or the horizon."""
     draw, rest = separate_draws(play, key, carry[0], jnp.int32(0))
     if length * sum(leaf.size for leaf in jax.eval_shape(draw, key)) > MOST_DRAWS:
-        draw, rest = lambda key: key, play  # type: ignore[assignment]
+        draw, rest = lambda key: [key], lambda keys, *args: play(*keys, *args)
 
     @lean
     def step(carry: Any, given: tuple[Array, Any]) -> tuple[Any, None]:

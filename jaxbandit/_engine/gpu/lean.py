@@ -68,7 +68,7 @@ def _evaluate(traced: Any, *values: Any, instead: Any = None) -> list[Any]:
     for operation in program.eqns:
         primitive, inputs, settings = operation.primitive, read(operation.invars), operation.params
         if primitive.name in _CALLS:
-            results = _evaluate(settings[_CALLS[primitive.name]], *inputs)
+            results: Any = _evaluate(settings[_CALLS[primitive.name]], *inputs)
         else:
             own = [instead[result] for result in operation.outvars if result in (instead or ())]
             rule = own[0] if own else _RULES.get(primitive.name)
@@ -179,9 +179,11 @@ def _product(a: Array, b: Array, **settings: Any) -> Array:
 def _branch(index: Array, *inputs: Any, branches: Any, **settings: Any) -> list[Any]:
     functions = [functools.partial(_evaluate, branch) for branch in branches]
     if platforms := settings.get("branches_platforms"):  # It is decided during compilation.
-        named = zip(platforms, functions, strict=True)
-        by_name = {name: function for names, function in named for name in names or ["default"]}
-        return lax.platform_dependent(*inputs, **by_name)
+        by_name: dict[Any, Any] = {}
+        for names, branch, function in zip(platforms, branches, functions, strict=True):
+            unchanged = functools.partial(jax.core.eval_jaxpr, branch.jaxpr, branch.consts)
+            by_name |= {name: unchanged if name == "cpu" else function for name in names or [None]}
+        return lax.platform_dependent(*inputs, default=by_name.pop(None, None), **by_name)
     made = [v.aval for branch in branches for op in operations(branch) for v in op.outvars]
     large = any(each.size > _SMALL or is_key(each) for each in [*made, *branches[0].out_avals])
     if large or has_loop(branches) or any(branch.effects for branch in branches):
