@@ -12,9 +12,9 @@ from benchmarks.families import ENVS, POLICIES, job_of
 from benchmarks.harness import isolated
 from jaxbandit._engine.strategy import Strategy, compile_program
 
-HORIZON, WIDTH = 4000, 8
-# A fit on all samples costs more with each, so these get a shorter run.
-_SHORTER = {"Generic": 400, "Exact-d50": 1000}
+HORIZON, WIDTH = 4000, 4
+# These have costly rounds, and get a shorter run.
+_SHORTER = {"Generic": 400, "Exact-d50": 500, "Exact-discount": 1000, "AutoBandit-discount": 2000}
 
 
 def microseconds(name: str, lockstep: bool) -> list[float]:
@@ -25,7 +25,7 @@ def microseconds(name: str, lockstep: bool) -> list[float]:
         job, runs = job_of(*case, rounds), WIDTH if lockstep else 10 * horizon // rounds
         plays.append((compile_program(Strategy(lockstep, runs), job), job, runs))
     turns: list[list[float]] = []
-    deadline = time.perf_counter() + 1.5
+    deadline = time.perf_counter() + 1
     while len(turns) < 2 or (len(turns) < 6 and time.perf_counter() < deadline):
         turns.append([])
         for program, job, runs in plays:
@@ -35,11 +35,15 @@ def microseconds(name: str, lockstep: bool) -> list[float]:
     return list(map(min, zip(*turns, strict=True)))
 
 
+def _both_ways(name: str) -> list[list[float]]:
+    return [microseconds(name, lockstep) for lockstep in (False, True)]
+
+
 def growth(names: Sequence[str] = (*POLICIES, *ENVS)) -> None:
     print(f"\n### Microseconds a round on one core, at T = {HORIZON:,} and at ten times that\n")
     print("| | In turn | × at 10 T | In lockstep | × at 10 T |\n|---|--:|--:|--:|--:|")
     for name in names:
-        costs = (isolated(microseconds, name, lockstep) for lockstep in (False, True))
+        costs = isolated(_both_ways, name)
         cells = (f"{short:.2f} | {long / short:.2f}" for short, long in costs)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

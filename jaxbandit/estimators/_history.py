@@ -23,10 +23,11 @@ from jaxbandit.losses import Loss
 
 # A pass over the history reads this many samples at a time, and skips the tiles that are still
 # empty. Far larger tiles would waste work early in a run, and far smaller ones would make more
-# turns of the loop. In lockstep, the whole buffer is one tile.
+# turns of the loop.
 _TILE = 256
-# With a discount few samples count, so then lockstep reads tiles too, of this many.
-_LONGEST_FADING_TILE = 2048
+# In lockstep each turn waits for the host, so tiles are longer. With a discount few samples count,
+# and much of a long tile would be wasted.
+_LOCKSTEP_TILE, _FADING_LOCKSTEP_TILE = 2048, 512
 _FEW_TILES = 64  # So many are looked at in less time than one takes to read.
 _plus = partial(jax.tree.map, jnp.add)
 
@@ -99,19 +100,21 @@ class History(eqx.Module):
     @property
     def _length(self) -> int:
         """How many samples a pass reads at a time."""
-        return self.tile if self.discount is None else min(self.tile, _LONGEST_FADING_TILE)
+        return min(self.tile, _LOCKSTEP_TILE if self.discount is None else _FADING_LOCKSTEP_TILE)
 
     def _tile(self, first: Array | int, block: Array | None) -> tuple[Columns, Array, Array, Array]:
         x, y, weight, arm = jax.tree.map(
             lambda buffer: lax.dynamic_slice_in_dim(buffer, first, self._length, axis=-1),
             (self.x, self.y, self.weight, self.arm),
         )
+        used, places = _members(arm, block), jnp.arange(len(y))
+        if len(self.y) % len(y):  # The last tile then overlaps the one before.
+            places += jnp.minimum(first, len(self.y) - len(y)) - first
+            used &= places >= 0
         if self.discount is None:
-            return x, y, weight, _members(arm, block)
-        # A last tile that would pass the end of the buffer overlaps the one before.
-        places = jnp.minimum(first, len(self.y) - len(y)) + jnp.arange(len(y))
-        fade = self._fade(places)
-        return x, y, weight * fade, _members(arm, block) & (fade > 0) & (places >= first)
+            return x, y, weight, used
+        fade = self._fade(first + places)
+        return x, y, weight * fade, used & (fade > 0)
 
     def _over_tiles(self, of_tile: Callable, zero: Any, plus: Callable) -> Any:
         """Fixed trip counts, unlike a `while_loop`, can be differentiated in reverse."""

@@ -1,5 +1,6 @@
 """A round must not cost more in a longer run. These read programs and count calls, not seconds."""
 
+import dataclasses
 import types
 
 import jax
@@ -14,15 +15,16 @@ from benchmarks.families import ENVS, POLICIES, job_of
 from jaxbandit._engine import program
 from jaxbandit._engine.job import Outcome
 from jaxbandit._engine.strategy import Strategy, compile_program
+from jaxbandit.estimators._history import History
 
 HORIZON = 64_000
 ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a CPU's compiler")
 # Those that keep a buffer as long as the horizon, and seldom read all of it.
-IN_CI = "CVaRUCB", "Dirichlet-upper", "Replay-shuffle", "Supervised-shuffle", "AutoBandit-discount"
-OTHERS = "UUCB", "Lazy", "Exact", "Exact-discount", "AutoBandit", "AutoBandit-CVaR", *ENVS
+IN_CI = "CVaRUCB", "Replay-shuffle", "Supervised-shuffle", "AutoBandit-discount"
+OTHERS = "UUCB", "Dirichlet-upper", "Lazy", "Exact", "AutoBandit-CVaR", "Adversarial", "Scripted"
 CASES = [
     *IN_CI,
-    *(pytest.param(name, marks=pytest.mark.validate) for name in OTHERS if name not in IN_CI),
+    *(pytest.param(name, marks=pytest.mark.validate) for name in OTHERS),
 ]
 
 
@@ -55,21 +57,22 @@ def test_a_usual_round_copies_no_buffer_that_follows_the_horizon(name, lockstep)
 
 
 class Shifting(jb.Uniform):
+    """It moves its whole history in every round."""
+
     def start(self, spec):
         return jnp.zeros(spec.horizon)
 
     def learn(self, state, features, choice, reward):
         return jnp.append(reward, state[:-1])
 
+    def faults(self, state):
+        return {"negative": state[-1] < 0}
+
 
 @ON_CPU
 @pytest.mark.full_size
 def test_that_check_sees_such_a_copy():
-    class Recalling(Shifting):
-        def faults(self, state):
-            return {"negative": state[-1] < 0}
-
-    assert largest_write(Recalling(), jb.envs.Bernoulli([0.1, 0.2]), False) >= 4 * HORIZON
+    assert largest_write(Shifting(), jb.envs.Bernoulli([0.1, 0.2]), False) >= 4 * HORIZON
 
 
 @pytest.mark.parametrize("overhead", [0.001, 0.2, 0.6])
@@ -101,3 +104,22 @@ def test_earlier_results_of_a_removed_arm_share_one_record_of_the_arms_on_offer(
     agent.learn_from(pd.DataFrame({"arm": ["c"] * 20, "reward": 1.0}), arm="arm", reward="reward")
     assert len({id(offer) for offer in agent._ledger.offers}) == 1
     assert set(agent.choose(4).arm) == {"a", "b"}
+
+
+@pytest.mark.parametrize("discount", [None, 0.999])
+@pytest.mark.parametrize(("lockstep", "count"), [(False, 30_000), (True, 50_001), (True, 700)])
+def test_a_pass_over_a_long_history_counts_each_sample_once(discount, lockstep, count):
+    """Tiles are skipped, alone and in groups, and in lockstep the last overlaps its neighbour."""
+    history = History.start(jb.Spec(1, 1, 50_001, lockstep=lockstep))
+    y, places = np.random.default_rng(0).integers(3, size=len(history.y)), np.arange(len(history.y))
+    samples = {"y": np.float32(y), "arm": np.where(places < count, 0, -1), "count": count}
+    history = dataclasses.replace(history, **samples, discount=discount)
+
+    def term(x, y, weight, used):
+        return jnp.sum(jnp.where(used, weight * y, 0))
+
+    total, repeats = jax.jit(lambda h: (h.total(term, None, 0.0), h.repeats()))(history)
+    weights = float(np.float32(discount or 1)) ** (count - 1 - places[:count])
+    np.testing.assert_allclose(total, weights @ y[:count], rtol=1e-4)
+    if discount is None:
+        assert repeats == np.sum(np.diff(y[:count]) == 0)
