@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._core import checks, faults, feedback
+from jaxbandit._core.edits import may_be_edited
 from jaxbandit._core.overrides import overridden
 from jaxbandit._core.pytrees import blank, cast_floats, computed_once, nodes_of, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
@@ -91,7 +92,7 @@ class Game(eqx.Module):
         state that it hands to the user must be able to learn from any features.
         """
         promised = "observe" not in overridden(type(self.env), since="one_hot_actions")
-        one_hot = promised and self.policy.declaration().takes_one_hot and self.env.one_hot_actions
+        one_hot = promised and self.env.one_hot_actions and claims(self.policy, "takes_one_hot")
         return dataclasses.replace(self, one_hot=bool(one_hot))
 
     def spec(self, round: Round, lockstep: bool) -> Spec:
@@ -222,6 +223,19 @@ class Game(eqx.Module):
 
         due = (slot == self.feedback_every - 1) | (t == self.horizon - 1)
         return lax.cond(due, learn_all, lambda state: state, state), pending
+
+
+def claims(policy: Policy, name: str) -> bool:
+    """A claim of the policy's declaration, which takes as long to make as a short run to play."""
+    known = {} if may_be_edited(policy) else _claims_of(jax.tree.structure(policy))
+    if name not in known:
+        known[name] = getattr(policy.declaration(), name)
+    return known[name]
+
+
+@functools.lru_cache(maxsize=256)
+def _claims_of(structure: Any) -> dict[str, bool]:
+    return {}
 
 
 def round_key(rounds_key: Array, t: Any) -> Array:

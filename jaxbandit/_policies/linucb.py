@@ -32,7 +32,9 @@ class LinUCB(ConfidencePolicy):
 
     Choose it when only the mean matters, or as the risk-neutral baseline for `ConvexLinUCB`. If the
     true θ changes with time, let it forget, by one of `discount` and `window`. The first makes it
-    D-LinUCB, and the second SW-UCB. Either adds O(d³) to the cost of a round.
+    D-LinUCB, and the second SW-UCB. Either adds O(d³) to the cost of a round. With a window, β is
+    the one above with the bound d log(1 + nL²/(dα)) for the n rewards in the window, as in
+    `fixed_radius`. That is not the radius of SW-UCB's paper.
 
     Args:
         reg: The ridge α, which pulls the estimate towards `theta_prior`. It must be positive.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import cast_floats, children, nodes_of
-from jaxbandit._engine.game import Game, is_infinite, typed_round
+from jaxbandit._engine.game import Game, claims, is_infinite, typed_round
 from jaxbandit.envs import Env
 from jaxbandit.envs._wrapper import EnvWrapper
 
@@ -23,7 +23,7 @@ class _Findings(NamedTuple):
 
 def warn_of_mismatches(games: Mapping[Any, Game]) -> None:
     """The games are those of several policies, on one environment."""
-    blind = [name for name, game in games.items() if game.policy.declaration().ignores_features]
+    blind = [name for name, game in games.items() if claims(game.policy, "ignores_features")]
     env, digest = next((game.env, game.code_digest) for game in games.values())
     if blind and not env.fixed_actions and _sampled(digest, env).features_decide:
         warnings.warn(

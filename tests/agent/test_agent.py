@@ -317,6 +317,7 @@ def test_an_agent_that_keeps_gaining_arms_lets_go_of_its_old_programs():
     for arm in range(1, 17):
         agent.add_arm(arm)
         agent.choose()
-        gc.collect()
-        maps.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
-    assert maps[-1] - maps[9] < 500  # Kept, each set of programs would add over 200.
+        if arm in (10, 16):
+            gc.collect()
+            maps.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
+    assert maps[1] - maps[0] < 500  # Kept, each set of programs would add over 200.

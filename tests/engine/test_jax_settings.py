@@ -141,8 +141,7 @@ def test_the_working_set_is_rebuilt_without_jit():
     np.testing.assert_allclose(state.theta, expected, rtol=1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", quick_only(MODES, validate=["disable_jit"]))
 def test_the_rest_of_the_library_works_in_a_debugging_mode(mode):
     loss, key = jb.losses.Expectile(0.1), jax.random.key(0)
     with MODES[mode]():

@@ -74,9 +74,10 @@ def test_linear_expectile_has_the_laws_of_a_numpy_version():
         (Mean(), np.mean),
         (Expectile(0.1), lambda z: stats.expectile(z, 0.1)),
         (Entropic(-1), lambda z: -special.logsumexp(-z, b=1 / len(z))),
-        (
+        pytest.param(
             from_function(lambda y, xi: jnp.where(y < xi, 0.7, 0.3) * (y - xi) ** 2),
             lambda z: stats.expectile(z, 0.3),
+            marks=pytest.mark.full_size,
         ),
     ],
 )
