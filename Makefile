@@ -57,7 +57,7 @@ bench: .venv/.bench
 
 # CASES names the policies to count. By default it counts all.
 gpu-compile: .venv/.base $(CUDA)/.done
-	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA) TF_CPP_MIN_LOG_LEVEL=2 \
+	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA) \
 	XLA_FLAGS="--xla_gpu_cuda_data_dir=$(CUDA)/nvidia/cuda_nvcc $$XLA_FLAGS" \
 	$(BIN)/python -m benchmarks.gpu_counts $(CASES)
 

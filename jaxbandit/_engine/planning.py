@@ -57,7 +57,9 @@ def plan_chunks(jobs: list[Job], missing: np.ndarray, local: bool = True) -> lis
 def _teams(jobs: list[Job], indices: list[int]) -> Iterator[list[int]]:
     """The groups of jobs that one program can play side by side."""
     for alike in _grouped(indices, lambda index: structure_of(jobs[index])):
-        shared = scheduling_leaves(jobs[alike[0]], _varied(jobs, alike))
+        shared = list(_varied(jobs, alike))
+        with strategies.shortcut():
+            shared = scheduling_leaves(jobs[alike[0]], shared)
 
         def schedule(index: int, shared: list[int] = shared) -> tuple[bytes, ...]:
             return tuple(jax.tree.leaves(jobs[index])[leaf].tobytes() for leaf in shared)

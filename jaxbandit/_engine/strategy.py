@@ -1,9 +1,10 @@
 """The one place that decides, for each backend, how runs are batched, chunked and compiled."""
 
+import contextlib
 import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -115,20 +116,25 @@ def compile_program(strategy: Strategy, job: Job) -> Program:
         # Plain Python, one run at a time, so that a debugger sees plain values.
         return compile_in_turn(job, 1, compile=lambda fn, *_: fn)
     if strategy.lockstep:
-        try:
+        with shortcut():
             return compile_in_lockstep(job, strategy.width, strategy.varied)
-        except Exception as error:  # If the cause is in users' code, it comes again below.
-            _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
         return compile_in_lockstep(job, strategy.width, strategy.varied, in_blocks=False)
     # The fastest comes first. Some samplers, and states that hold a key, refuse the unrolled keys.
     # Both shortcuts draw under `vmap`, where generators other than Threefry give other numbers.
     shortcuts: list[Any] = [threefry.loop_unrolled, draws.loop_in_blocks]
     for loop in [*shortcuts, plain_loop] if job.seed.generator == "threefry2x32" else [plain_loop]:
-        try:
+        with shortcut():
             return compile_in_turn(job, strategy.width, _as_one_kernel_if_possible, loop)
-        except Exception as error:  # If the cause is in users' code, it comes again below.
-            _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
     return compile_in_lockstep(job, min(strategy.width, 32), in_blocks=False)
+
+
+@contextlib.contextmanager
+def shortcut() -> Iterator[None]:
+    """An error is only logged. If its cause is in users' code, the slower way meets it again."""
+    try:
+        yield
+    except Exception as error:
+        _LOG.info("A shortcut does not apply, so trying a slower way: %r", error)
 
 
 def _as_one_kernel_if_possible(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:

@@ -163,6 +163,9 @@ def draw_distributions(ax: "Axes", regret: xr.DataArray, styles: Styles) -> list
     shares = np.repeat(np.arange(runs + 1) / runs, 2)[1:-1]
     for finals, style in zip(regret, styles, strict=True):
         corners = np.repeat(np.sort(finals.values), 2)
+        # Steep curves lie close together, so each gets one marker, at a height of its own.
+        offset, spacing = style["markevery"]
+        style = style | {"markevery": [int(len(corners) * (0.1 + 0.8 * offset / spacing))]}
         lines += ax.plot(corners, shares, label=str(finals["policy"].item()), **style)
     ax.set(xlabel="final regret", ylabel="share of runs")
     if ax.get_yscale() == "linear":

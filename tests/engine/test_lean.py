@@ -1,5 +1,6 @@
 """The rewriting of a round for an accelerator changes no value."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +39,7 @@ CASES = {
     "long columns": lambda x, i: jnp.tile(x[:, 0], 17) @ jnp.tile(x, (17, 1)),
     "branches": lambda x, i: lax.switch(i, [jnp.sin, jnp.negative, jnp.square], x),
     "platforms": lambda x, i: lax.platform_dependent(x, tpu=jnp.sin, default=jnp.negative),
+    "unraised error": lambda x, i: eqx.error_if(x, i > 99, "never"),
     "filling": filling,
     "doubling": doubling,
 }

@@ -53,6 +53,8 @@ def test_the_distribution_of_final_regret_is_scipys_ecdf():
     for line, finals in zip(ax.lines, regret[..., 1], strict=True):
         cdf = stats.ecdf(finals).cdf
         np.testing.assert_allclose(line.get_xydata()[1::2].T, [cdf.quantiles, cdf.probabilities])
+    (first,), (second,) = (line.get_markevery() for line in ax.lines)  # More would hide the curves.
+    assert first != second
 
 
 @pytest.mark.parametrize("log", [None, "x", "xy"])

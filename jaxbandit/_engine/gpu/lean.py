@@ -184,9 +184,12 @@ def _branch(index: Array, *inputs: Any, branches: Any, **settings: Any) -> list[
             unchanged = functools.partial(jax.core.eval_jaxpr, branch.jaxpr, branch.consts)
             by_name |= {name: unchanged if name == "cpu" else function for name in names or [None]}
         return lax.platform_dependent(*inputs, default=by_name.pop(None, None), **by_name)
-    made = [v.aval for branch in branches for op in operations(branch) for v in op.outvars]
-    large = any(each.size > _SMALL or is_key(each) for each in [*made, *branches[0].out_avals])
-    if large or has_loop(branches) or any(branch.effects for branch in branches):
+    inside = [op for branch in branches for op in operations(branch)]
+    made = [*(result.aval for op in inside for result in op.outvars), *branches[0].out_avals]
+    large = any(each.size > _SMALL or is_key(each) for each in made)
+    # A call back to Python may raise an error, as `eqx.error_if` does, so it must stay guarded.
+    acts = any(op.effects or "callback" in op.primitive.name for op in inside)
+    if large or acts or has_loop(branches):
         return lax.switch(index, functions, *inputs)
     results = zip(*(function(*inputs) for function in functions), strict=True)
     return [lax.select_n(index, *cases) for cases in results]
