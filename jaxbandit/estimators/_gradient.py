@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._core import checks, containers, faults
 from jaxbandit._core.pytrees import as_setting, blank, cast_floats, pick, put, select, take
+from jaxbandit._core.rarely import before_writing
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics import optimizers
 from jaxbandit._numerics.optimizers import as_optimizer
@@ -161,12 +162,15 @@ class Gradient(eqx.Module):
         used = sample.weight > 0
 
         place = state.size % capacity
-        samples = put(state.samples, place, select(used, sample, take(state.samples, place)))
+        entry = select(used, sample, take(state.samples, place))
         # The draws follow from the count, so that `update` needs no key.
         key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), state.size)
         kept = jnp.minimum(state.size + 1, capacity).astype(jnp.uint32)
         older = jax.random.bits(key, (self.replay,), jnp.uint32) % kept
-        batch = pick(samples, jnp.append(place, older.astype(jnp.int32)))
+        rows = jnp.append(place, older.astype(jnp.int32))
+        batch = jax.vmap(select, (0, None, 0))(rows == place, entry, pick(state.samples, rows))
+        entry, batch = before_writing((entry, batch), place)
+        samples = put(state.samples, place, entry)
 
         weights, optimizer, finite = self._step(state, batch)
         weights, optimizer = select(used, (weights, optimizer), (state.weights, state.optimizer))

@@ -22,6 +22,7 @@ ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a CPU's comp
 # Those that keep a buffer as long as the horizon, and seldom read all of it.
 IN_CI = "CVaRUCB", "Replay-shuffle", "Supervised-shuffle", "AutoBandit-discount"
 OTHERS = "UUCB", "Dirichlet-upper", "Lazy", "Exact", "AutoBandit-CVaR", "Adversarial", "Scripted"
+OTHERS += "SquareCB-network", "AutoBandit", "Thompson"
 CASES = [
     *IN_CI,
     *(pytest.param(name, marks=pytest.mark.validate) for name in OTHERS),
