@@ -102,7 +102,8 @@ class Tallies(NamedTuple):
 
         used = most_of_any_run(self.starts[-1])
         rooms = _growing(_LEAST_ROOM, _ROOM_GROWTH, len(self.values) // 2)
-        return lax.switch(jnp.sum(used >= jnp.array(rooms)), [partial(with_room, n) for n in rooms])
+        fitting = most_of_any_run(jnp.sum(used >= jnp.array(rooms), dtype=jnp.int32))
+        return lax.switch(fitting, [partial(with_room, room) for room in rooms])
 
     @property
     def sizes(self) -> Int[Array, " K"]:
