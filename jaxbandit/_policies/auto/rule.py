@@ -61,7 +61,9 @@ def explore(
     gaps = jnp.max(jnp.where(mask, estimates, -jnp.inf)) - estimates
     # Only an action that is less known than the leader is worth exploring. Where actions vary from
     # round to round none is, and greedy play learns enough.
-    leaders = jnp.min(jnp.where(mask & (gaps <= 0), leverages, jnp.inf))
+    # XLA may compute an estimate twice and round it apart, so the first's own gap need not be 0.
+    first = jnp.arange(len(mask)) == jnp.argmax(jnp.where(mask, estimates, -jnp.inf))
+    leaders = jnp.min(jnp.where(mask & (first | (gaps <= 0)), leverages, jnp.inf))
     neglect, unknown = jnp.maximum(leverages / leaders, 1), jnp.minimum(leverages, 1)
 
     errors = safe_sqrt(variances + _POOLED * unknown * noise.variance / noise.width)
