@@ -14,6 +14,7 @@ import jaxbandit as jb
 from benchmarks import ours, peers, problems
 from benchmarks.dirichlet import dirichlet
 from benchmarks.first_call import first_call
+from benchmarks.gradients import gradients
 from benchmarks.growth import growth
 from benchmarks.harness import Timing, heading, isolated, row
 from benchmarks.held_out import held_out
@@ -224,6 +225,7 @@ SECTIONS = {
         dimensions,
         growth,
         first_call,
+        gradients,
         memory,
         held_out,
         agent,

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -56,6 +57,17 @@ def table() -> jb.Env:
     return jb.envs.Table.from_frame(frame, arm="arm", reward="reward", loss=LOSS, context="context")
 
 
+def gradient(name: str, runs: int = 32, horizon: int = 1000, **settings: Any) -> Work:
+    """What it returns is the gradient, in place of regrets."""
+    env = jb.envs.random_linear(LOSS)
+
+    def regret(value: float, key: jax.Array) -> jax.Array:
+        soft = jb.Softmax(jb.ConvexLinUCB(LOSS, **settings, **{name: value}), 0.1)
+        return jb.expected_regret(soft, env, key, horizon, runs)
+
+    return partial(jax.jit(jax.grad(regret)), 0.1, jax.random.key(0)), runs * horizon
+
+
 CASES: dict[str, Callable[[], Work]] = {
     "`linear_expectile`, generic": partial(published, "generic", 64),
     "`linear_expectile`, exact": partial(published, "exact", 256),
@@ -85,6 +97,8 @@ CASES: dict[str, Callable[[], Work]] = {
     "AutoBandit, `synthetic_crop`": partial(auto, partial(jb.envs.synthetic_crop, LOSS), 100),
     "AutoBandit, 20 contexts × 5 arms": partial(auto, table, 4),
     "`sweep` with `out=`, 100 points × 40 runs": partial(ours.sweeping, 40, True),
+    "Gradient in `sigma`": partial(gradient, "sigma"),
+    "Gradient in `reg`": partial(gradient, "reg", sigma=0.1, bonus="global"),
 }
 
 # Runs are given for an accelerator. A CPU, which only rehearses these, plays far fewer.

@@ -48,6 +48,7 @@ POLICIES: dict[str, Callable[[], Case]] = {
     "KLUCB": _arms(jb.KLUCB()),
     "ExploreThenCommit": _arms(jb.ExploreThenCommit()),
     "Exp3": _arms(jb.Exp3()),
+    "SoftElim": _arms(jb.SoftElim()),
     "TsallisINF": _arms(jb.TsallisINF()),
     "BetaThompson": _arms(jb.BetaThompson()),
     "UUCB": _laws(jb.UUCB(0.1)),

@@ -12,6 +12,7 @@ from jaxbandit import (
     theory,
 )
 from jaxbandit._agent.agent import Agent
+from jaxbandit._core.densities import with_density
 from jaxbandit._core.spec import Spec
 from jaxbandit._engine.rollout import Trajectory, rollout
 from jaxbandit._numerics.fit import Fit, fit
@@ -33,6 +34,7 @@ from jaxbandit._policies.linucb import LinUCB
 from jaxbandit._policies.linucb_ogd import LinUCBOGD
 from jaxbandit._policies.optimism import Optimism
 from jaxbandit._policies.sampling import Sampling
+from jaxbandit._policies.soft_elim import SoftElim
 from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.square_cb import SquareCB
 from jaxbandit._policies.tsallis_inf import TsallisINF
@@ -48,8 +50,8 @@ from jaxbandit._reports.table import regret_table
 from jaxbandit._reports.tuning import best_point, held_out
 from jaxbandit._storage.netcdf import save
 from jaxbandit._storage.states import load_state, save_state
-from jaxbandit._study.expected_regret import expected_regret
 from jaxbandit._study.load import load
+from jaxbandit._study.objective import expected_regret, objective
 from jaxbandit._study.simulate import simulate
 from jaxbandit._study.sweep import sweep
 from jaxbandit._study.tune import Tuned, tune
@@ -90,6 +92,7 @@ __all__ = [
     "Rehearsal",
     "Round",
     "Sampling",
+    "SoftElim",
     "Softmax",
     "Spec",
     "SquareCB",
@@ -113,6 +116,7 @@ __all__ = [
     "load",
     "load_state",
     "losses",
+    "objective",
     "plan",
     "plot_facets",
     "plot_final_regret",
@@ -133,4 +137,5 @@ __all__ = [
     "sweep",
     "theory",
     "tune",
+    "with_density",
 ]

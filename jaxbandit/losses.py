@@ -75,7 +75,7 @@ class Loss(HasTraits):
     def smooth_curvature(self) -> bool:
         """Whether ∂²ℒ/∂ξ² is continuous. It is False unless a subclass says otherwise.
 
-        While it is False, `expected_regret` refuses the gradients that a jump in the curvature
+        While it is False, `objective` refuses the gradients that a jump in the curvature
         would make wrong.
         """
         return False

@@ -268,6 +268,7 @@ class _FunctionRisk(Risk):
 
 def _place_of_quantile(alpha: Real, weights: Array) -> Int[Array, ""]:
     """Found from the nearer end, since a running sum near 1 cannot tell small weights apart."""
+    alpha = lax.stop_gradient(alpha)
     running, eps = _running_sum(weights[::-1]), jnp.finfo(weights.dtype).eps
     share = (1 - alpha) * (1 + 4 * eps) + jnp.where(alpha < 1, eps / 2, 0)  # alpha is rounded too.
     from_above = len(weights) - 1 - jnp.sum(running <= share * running[-1], dtype=jnp.int32)

@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 # Every policy can play "tape" and "varied_tape", whose rewards lie in [0, 1].
-POLICIES = dict(released2.POLICIES)
+POLICIES = released2.POLICIES | {"soft_elim": jb.SoftElim(0.7)}
 ENVS = released2.ENVS | {
     "bernoulli": envs.Bernoulli(MEANS),
     "gaussian": envs.Gaussian(MEANS, scale=0.2),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+import xarray as xr
 
 from jaxbandit import experiments
 from jaxbandit._cli.common import add_run_options, new_figure
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> None:
     )
     first = next(iter(results.values()))
     horizon, runs = int(first["t"][-1]), first.sizes["run"]
-    print(f"{title}\nMean regret after {horizon:,} rounds ± its standard error, over {runs} runs\n")
+    what = "Risk of the total reward" if "reward" in first else "Mean regret"
+    print(f"{title}\n{what} after {horizon:,} rounds ± its standard error, over {runs} runs\n")
     print(_formatted(table).to_string(), end="\n\n")
     kinds = [kind for kind in _KINDS if table[kind].notna().any()]
     for kind in kinds:
@@ -53,18 +55,23 @@ def run(args: argparse.Namespace) -> None:
     figure.set_figwidth(2 + 4 * len(results))
     axes = figure.subplots(1, len(results), squeeze=False)[0]
     for ax, (problem, result) in zip(axes, results.items(), strict=True):
-        _mark_references(plot_regret(result, ax, centre="mean"), table.loc[problem], horizon)
+        if "reward" in result:
+            _plot_totals(result, ax)
+        else:
+            _mark_references(plot_regret(result, ax, centre="mean"), table.loc[problem], horizon)
         ax.set_title(problem)
     marks = "".join(f". {'★' if kind == 'published' else '◯'} {kind}" for kind in kinds)
     figure.suptitle(title)
-    figure.supxlabel(f"Mean of {runs} runs, with 25–75% and 5–95% bands{marks}", fontsize="small")
+    if "reward" not in first:
+        caption = f"Mean of {runs} runs, with 25–75% and 5–95% bands{marks}"
+        figure.supxlabel(caption, fontsize="small")
     figure.savefig(out)
     print(f"\nWrote {out}")
 
 
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     def cell(value: float, error: float = math.nan) -> str:
-        digits = 0 if value >= 1000 else 1
+        digits = 0 if value >= 1000 else 2 if table["error"].max() < 0.1 else 1
         margin = "" if math.isnan(error) else f" ± {error:.{digits}f}"
         return "" if math.isnan(value) else f"{value:,.{digits}f}{margin}"
 
@@ -87,3 +94,10 @@ def _mark_references(ax: "Axes", rows: pd.DataFrame, horizon: int) -> None:
         if policy not in colours:
             place = horizon, row["published"]
             ax.annotate(policy, place, (-9, 0), textcoords="offset points", ha="right", va="center")
+
+
+def _plot_totals(results: xr.Dataset, ax: "Axes") -> None:
+    for policy, totals in results["reward"].sum("t").to_pandas().iterrows():
+        ax.ecdf(totals, label=policy)
+    ax.set(xlabel="Total reward", ylabel="Share of runs that earn at most this")
+    ax.legend()

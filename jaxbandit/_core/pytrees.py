@@ -155,11 +155,6 @@ def blank(shapes: T, rows: int) -> T:
     return jax.tree.map(lambda like: jnp.zeros((rows, *like.shape), like.dtype), shapes)
 
 
-def captured(fn: Callable[[], Any]) -> list[Any]:
-    """Every array that `fn` uses from outside, whether as an attribute or through a closure."""
-    return list(jax.make_jaxpr(fn)().consts)
-
-
 def computed_once(tree: T, arm: jax.Array) -> T:
     """`tree`, computed once however many operations read it.
 

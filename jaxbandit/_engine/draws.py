@@ -18,7 +18,7 @@ from jaxbandit._engine.game import round_key
 
 # The most random numbers that are drawn at once. So many stay in the first-level cache until their
 # rounds read them. Far fewer would not fill the vector registers.
-_DRAWS_PER_BLOCK = 2048
+DRAWS_PER_BLOCK = 2048
 LOOP_NAME = "rounds"  # By it, the tests and the benchmarks find the loop in a compiled program.
 
 
@@ -28,7 +28,7 @@ def loop_in_blocks(
     """Gives what `job.plain_loop` gives, but draws for a block of rounds at a time."""
     draw, rest = separate_draws(play, key, carry[0], jnp.int32(0))
     per_round = sum(leaf.size for leaf in jax.eval_shape(draw, key))
-    size = min(128, max(1, _DRAWS_PER_BLOCK // max(1, per_round)))
+    size = min(128, max(1, DRAWS_PER_BLOCK // max(1, per_round)))
 
     def play_block(block: Array, carry: Any) -> Any:
         first = begin + block * size

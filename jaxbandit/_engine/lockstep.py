@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
+from jaxbandit._core.traces import operations
 from jaxbandit._engine.gpu import blocks
-from jaxbandit._engine.gpu.lean import has_loop, operations
+from jaxbandit._engine.gpu.lean import has_loop
 from jaxbandit._engine.job import Job, Outcome, Saved, Span, plain_loop
 from jaxbandit._engine.program import Program
 

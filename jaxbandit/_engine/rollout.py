@@ -1,20 +1,17 @@
 """One trajectory, as a pure function."""
 
 import dataclasses
-import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine.behaviour import with_code_digest
-from jaxbandit._engine.game import Game, Position, round_key
+from jaxbandit._engine.game import Game
 from jaxbandit._engine.jax_settings import default_devices
 from jaxbandit._engine.records import Record
+from jaxbandit._engine.scan import scan_rounds
 from jaxbandit._engine.strategy import in_lockstep
 from jaxbandit._policies.base import Policy
 from jaxbandit.envs import Env
@@ -58,7 +55,7 @@ def rollout(
     look at `faults` in its result.
 
     Its derivatives hold the choices fixed, so they are not those of the expected regret. For
-    those, use `expected_regret`. Under `jit`, `horizon`, `feedback_every` and `record` are static.
+    those, use `objective`. Under `jit`, `horizon`, `feedback_every` and `record` are static.
 
     Args:
         policy: The policy that chooses.
@@ -92,34 +89,8 @@ def rollout(
 def play_out(game: Game, key: Array, lockstep: bool) -> Trajectory:
     full = dataclasses.replace(game, names=tuple(sorted({"action", "reward", *game.names})))
     position, rounds_key = full.start(key, lockstep)
-    position, seen = _checkpointed_scan(
-        lambda position, t: full.play(round_key(rounds_key, t), position, t), position, game.horizon
-    )
+    position, seen = scan_rounds(full, rounds_key, position)
     records = {name: seen[name] for name in (*game.names, *game.probes)}
     played = seen["regret"], seen["reward"], seen["action"]
     faults = game.final_faults(rounds_key, position)
     return Trajectory(*played, position.policy, position.env, records, faults)
-
-
-def _checkpointed_scan(
-    step: Callable[[Position, Array], tuple[Position, Any]], position: Position, horizon: int
-) -> tuple[Position, Any]:
-    """A scan whose reverse pass keeps about 2√T positions, where a plain one keeps T.
-
-    That matters because the position of an exact policy holds its whole history.
-    """
-
-    def scan_block(position: Position, rounds: Array) -> tuple[Position, Any]:
-        return lax.scan(jax.checkpoint(step, prevent_cse=False), position, rounds)
-
-    # A size that divides the horizon leaves no remainder to compile.
-    root = math.isqrt(horizon)
-    size = next((n for n in range(root, root // 4, -1) if horizon % n == 0), root)
-    rounds, whole = jnp.arange(horizon, dtype=jnp.int32), horizon - horizon % size
-    blocks = rounds[:whole].reshape(-1, size)
-    position, seen = lax.scan(jax.checkpoint(scan_block, prevent_cse=False), position, blocks)
-    seen = jax.tree.map(lambda x: x.reshape(whole, *x.shape[2:]), seen)
-    if whole < horizon:
-        position, rest = scan_block(position, rounds[whole:])
-        seen = jax.tree.map(lambda *parts: jnp.concatenate(parts), seen, rest)
-    return position, seen

@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbandit._core import faults
 from jaxbandit._core.overrides import Declares, overridden
-from jaxbandit._core.pytrees import Real, captured, children, nodes_of
+from jaxbandit._core.pytrees import Real, children, nodes_of
 from jaxbandit._core.spec import Spec
+from jaxbandit._core.traces import reaching
 from jaxbandit._policies.choice import Choice, choose_best, choose_by_odds
 from jaxbandit._policies.declaration import CHOOSING, Declaration, surviving
 from jaxbandit._policies.forwarding import only_forwards
@@ -154,14 +155,15 @@ class Policy(Declares):
     def undifferentiable(
         self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
     ) -> Any:
-        """The values in which `expected_regret` must refuse to take a gradient.
+        """The values in which `objective` must refuse to take a gradient.
 
         Return those with which the choice may jump, unless its `log_prob` accounts for the jump, or
-        `()` if there are none. The default is all the values that `choose` uses.
+        `()` if there are none. The default is all the values that `choose` uses, but for those
+        that reach the choice only through a draw that `with_density` declares.
         """
         if (inner := self._inner()) is not None:
             return inner.undifferentiable(state, key, features, mask)
-        return captured(lambda: self.choose(state, key, features, mask))
+        return reaching(lambda: self.choose(state, key, features, mask))
 
     def declare(self) -> Declaration:
         """Say what kind of policy this is. Write this method, and read `declaration`.
@@ -250,7 +252,7 @@ class RandomisedPolicy(Policy):
     is reported as a fault. Each `Choice` then carries its exact `log_prob`.
 
     If the probabilities are continuous in the settings and the state, the expected regret has a
-    gradient, which `expected_regret` estimates and `tune` follows.
+    gradient, which `objective` estimates and `tune` follows.
 
     Examples:
         This policy prefers the arms with the higher means, and more firmly at a low temperature.

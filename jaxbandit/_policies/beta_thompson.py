@@ -1,14 +1,17 @@
 """Thompson sampling with Beta posteriors."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.scipy.special import betaln
 
 from jaxbandit._core import checks
+from jaxbandit._core.densities import with_density
 from jaxbandit._core.overrides import added_setting
 from jaxbandit._core.pytrees import setting
 from jaxbandit._numerics.gamma import gamma, log_gamma
@@ -64,14 +67,23 @@ class BetaThompson(MultiArmedPolicy):
         # A Beta draw is g/(g + h) for two gamma draws. Rank by its odds g/h, which do not round to
         # a tie near 1. A prior may have shapes below 1, whose draws underflow, so it takes logs.
         if (prior := added_setting(self, BetaThompson, "prior")) is None:
-            draws = gamma(key, 1 + counts)
-            odds = draws[:arms] / draws[arms:]
+            shapes = 1 + counts
+            draws = gamma(key, lax.stop_gradient(shapes))
+            odds = with_density(
+                draws[:arms] / draws[arms:], lambda x: _of_logit(shapes, jnp.log(x))
+            )
         else:
             if np.shape(prior)[:-1] not in ((), (arms,)):
                 raise ValueError(f"prior has rows for {len(prior)} arms, but there are {arms}")
             shapes = jnp.broadcast_to(prior, (arms, 2)).T.ravel() + jax.nn.relu(counts)
-            draws = log_gamma(key, shapes)
-            odds = draws[:arms] - draws[arms:]
+            draws = log_gamma(key, lax.stop_gradient(shapes))
+            odds = with_density(draws[:arms] - draws[arms:], partial(_of_logit, shapes))
         arm = jnp.argmax(jnp.where(mask, odds, -jnp.inf)).astype(jnp.int32)
         ok = jnp.any(mask) & jnp.all(jnp.isfinite(odds))
         return Choice(arm, intractable(), ok)
+
+
+def _of_logit(shapes: Array, logits: Array) -> Array:
+    """The log-density of the log-odds of Beta draws, whose a's come before their b's."""
+    (a, b), logits = jnp.split(shapes, 2), logits.astype(shapes.dtype)
+    return a * jax.nn.log_sigmoid(logits) + b * jax.nn.log_sigmoid(-logits) - betaln(a, b)

@@ -28,7 +28,7 @@ class Declaration(NamedTuple):
     Args:
         measure: The loss or risk measure that it maximises. An `Agent` reports each arm by it.
         estimators: The estimators that it learns by. `theory.diagnose` measures one, and
-            `expected_regret` refuses the gradients that they would make wrong.
+            `objective` refuses the gradients that they would make wrong.
         per_arm: Whether each arm has a model of its own. An `Agent` then shows all arms one row.
         radius: A function from its state to the radius of its confidence set, for `diagnose`.
         ignores_features: Whether it learns each arm's worth without its features. `simulate` then

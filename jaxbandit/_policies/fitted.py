@@ -8,8 +8,9 @@ import equinox as eqx
 from jaxtyping import Array
 
 from jaxbandit._core import checks
-from jaxbandit._core.pytrees import Real, captured, setting
+from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
+from jaxbandit._core.traces import reaching
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.fit_state import FitState
@@ -45,7 +46,7 @@ class FittedPolicy(Policy):
         return self._inner().learn(state, features, choice, reward)
 
     def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
-        return captured(lambda: self.choose(state, key, features, mask))
+        return reaching(lambda: self.choose(state, key, features, mask))
 
     @abc.abstractmethod
     def _inner(self) -> Any:

@@ -32,7 +32,7 @@ class Softmax(RandomisedPolicy):
 
         exp(score / temperature)
 
-    Choose it to tune a policy by gradient, with `tune` or `expected_regret`. It keeps the state of
+    Choose it to tune a policy by gradient, with `tune` or `objective`. It keeps the state of
     the policy inside, and learns as that does. A warm-up stays deterministic. At a fixed
     temperature it never wholly stops playing the worse arms.
 

@@ -6,8 +6,9 @@ from jax import Array
 
 from jaxbandit._core import checks
 from jaxbandit._core.overrides import overridden
-from jaxbandit._core.pytrees import Real, captured
+from jaxbandit._core.pytrees import Real
 from jaxbandit._core.spec import Spec
+from jaxbandit._core.traces import reaching
 from jaxbandit._core.wrapping import Wrapper, unwrapped
 from jaxbandit._policies.base import (
     IndexPolicy,
@@ -122,7 +123,7 @@ class PolicyWrapper(Wrapper, Policy):
 
     def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
         if "choose" in self._overrides():
-            return captured(lambda: self.choose(state, key, features, mask))
+            return reaching(lambda: self.choose(state, key, features, mask))
         if (rule := self._own_rule()) is not None:
             return rule.undifferentiable(self, state, key, features, mask)
         return self._forward("undifferentiable", state, key, features, mask)

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,9 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from jaxbandit._core import checks
 from jaxbandit._reports.selection import Several, grid_of, problems_of, regret_at, titles_of
-from jaxbandit._reports.summary import mean_with_interval
+from jaxbandit._reports.summary import bootstrap_interval, mean_with_interval, risk_replicates
+from jaxbandit.losses import Loss
+from jaxbandit.risks import Risk
 
 # Combining accents, with their commands in mathematics. Letters such as θ̂ or x̄ have no single
 # character, so LaTeX has no way to set them in text.
@@ -34,6 +36,7 @@ def regret_table(
     t: int | None = None,
     confidence: float = 0.95,
     bold: bool = True,
+    risk: Loss | Risk | None = None,
 ) -> str:
     r"""Write the mean final regret ± its interval, with a row a policy and a column a problem.
 
@@ -49,6 +52,7 @@ def regret_table(
         confidence: The level of the intervals.
         bold: In each column, set in bold the least mean, and any other whose paired difference
             from it has an interval that includes 0.
+        risk: A measure of the regret to show in place of its mean, as in `summary`.
 
     Returns:
         The text of the table, to print or to write to a file.
@@ -64,7 +68,7 @@ def regret_table(
     checks.one_of("format", format, ("latex", "markdown"))
     checks.open_unit_interval("confidence", confidence)
     columns = {
-        title or "Regret": _column(regret_at(each, t), confidence, bold)
+        title or "Regret": _column(regret_at(each, t), confidence, bold, risk)
         for title, each in problems_of(results, by).items()
     }
     rows = {
@@ -72,20 +76,25 @@ def regret_table(
         for label in itertools.chain(*columns.values())
     }
     header = ["Policy", *columns]
-    return _latex(header, rows, confidence) if format == "latex" else _markdown(header, rows)
+    figure = "Mean regret" if risk is None else f"{type(risk).__name__} of the regret"
+    caption = f"{figure} and its {100 * confidence:g}% interval"
+    return _latex(header, rows, caption) if format == "latex" else _markdown(header, rows)
 
 
-def _column(regret: xr.DataArray, confidence: float, bold: bool) -> dict[str, _Cell]:
+def _column(regret: xr.DataArray, confidence: float, bold: bool, risk: Any) -> dict[str, _Cell]:
     """One problem's cells, by the label of their row."""
     grid = [dim for dim in grid_of(regret) if regret.sizes[dim] > 1]
     regret = regret.transpose("policy", *grid_of(regret), "run")
     parts = [map(str, regret["policy"].values), *(titles_of(d, regret[d].values) for d in grid)]
     labels = [", ".join(each) for each in itertools.product(*parts)]
 
-    mean, _, high = mean_with_interval("", regret, confidence).values()
+    interval = mean_with_interval
+    if risk is not None:
+        regret, interval = risk_replicates(risk, regret), bootstrap_interval
+    mean, _, high = interval("", regret, confidence).values()
     # Policies are compared at the same point of the grid, where their runs are paired.
     best = regret.isel(policy=mean.fillna(np.inf).argmin("policy"), drop=True)
-    difference, low, _ = mean_with_interval("", regret - best, confidence).values()
+    difference, low, _ = interval("", regret - best, confidence).values()
     marked = ((low <= 0) | (difference == 0)) & (bold and regret.sizes["policy"] > 1)
     cells = map(_Cell, *(each.values.ravel() for each in (mean, high - mean, marked)))
     return dict(zip(labels, cells, strict=True))
@@ -120,14 +129,14 @@ def _latex_text(label: str) -> str:
     return escaped.replace("|", r"\textbar{}")
 
 
-def _latex(header: list[str], rows: dict[str, list[_Cell]], confidence: float) -> str:
+def _latex(header: list[str], rows: dict[str, list[_Cell]], caption: str) -> str:
     def number(cell: _Cell) -> str:
         parts = _rounded(cell, bold=r"\mathbf{%s}")
         return "$" + r" \pm ".join(parts) + "$" if parts else "--"
 
     body = [[_latex_text(label), *map(number, cells)] for label, cells in rows.items()]
     lines = [
-        rf"% Mean regret and its {100 * confidence:g}% interval. Needs \usepackage{{booktabs}}.",
+        rf"% {caption}. Needs \usepackage{{booktabs}}.",
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
         r"\toprule",
         " & ".join(map(_latex_text, header)) + r" \\",

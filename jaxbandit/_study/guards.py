@@ -5,18 +5,19 @@ on the values that decide each known jump. They catch a derivative by whichever 
 closures included, and let every other derivative through.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
+from jaxbandit._core.densities import scored
+from jaxbandit._core.derivatives import doubt, guard_draws, refuse
 from jaxbandit._core.overrides import outlives_formula, overridden
-from jaxbandit._core.pytrees import captured, children, nodes_of
+from jaxbandit._core.pytrees import children, nodes_of
+from jaxbandit._core.spec import Spec
+from jaxbandit._core.traces import reaching
 from jaxbandit._engine.game import is_void
 from jaxbandit._policies.base import IndexPolicy, Policy
 from jaxbandit._policies.choice import Choice
@@ -37,15 +38,13 @@ _CURVATURE = (
 _ARGMAX = "plays an argmax, whose choices have no gradient. Wrap it in Softmax(policy, temperature)"
 _CHOICE = (
     "does not give continuous probabilities of its choices. Compare its settings with sweep, or "
-    "write its rule as a RandomisedPolicy whose probabilities are continuous"
+    "write its rule as a RandomisedPolicy whose probabilities are continuous. If it plays the best "
+    "arm for a random draw, pass that draw through jb.with_density. The parameter must then reach "
+    "the choice through the draw alone, and not, say, through the features"
 )
 _VOID = (
     "whether a choice counts may jump with the environment's parameters. Use finite differences "
     "with a fixed key"
-)
-_SECOND_ORDER = (
-    "only its first derivatives are estimated, so a Hessian is not. Take finite differences of "
-    "the gradient, with a fixed key"
 )
 _INFINITE = (
     "a choice from an infinite set may jump. Give the environment many points of the set, as an "
@@ -54,34 +53,45 @@ _INFINITE = (
 _REWARD_LAW = (
     "the draws of {name} may jump with this parameter, as those of a discrete law do. Use a law "
     "that moves smoothly with it, such as GaussianNoise, or finite differences with a fixed key. "
-    "In your own Env, define log_likelihood for a discrete law, and undifferentiable"
+    "In your own Env or noise, pass a discrete draw through jb.with_density, or define "
+    "log_likelihood. Then define undifferentiable in the Env"
 )
 
 
+class ScoredState(NamedTuple):
+    inner: Any
+    draws: Array  # A zero with the slope of the log-density of all that `start` and `learn` drew.
+
+
 class GuardedPolicy(PolicyWrapper):
+    def start(self, spec: Spec, **extras: Array) -> ScoredState:
+        return ScoredState(*scored(partial(super().start, spec, **extras)))
+
+    def inner_state(self, state: ScoredState) -> Any:
+        return state.inner
+
     def choose(self, state: Any, key: Array, features: Array, mask: Array) -> Choice:
-        name, shown = type(self.inner).__name__, (state, key, features, mask)
+        name, shown = type(self.inner).__name__, (state.inner, key, features, mask)
         reason = _ARGMAX if plays_scores(self.inner) else _CHOICE
         refuse(f"{name} {reason}", self.inner.undifferentiable(*shown))
         _doubt_heirs(self.inner, "choose", lambda: self.inner.choose(*shown))
         return self.inner.choose(*shown)
 
     def choose_action(self, state: Any, key: Array, actions: Ellipsoid) -> Array:
-        action = self.inner.choose_action(state, key, actions)
-        refuse(_INFINITE, action)
-        return action
+        refuse(_INFINITE, reaching(lambda: self.inner.choose_action(state.inner, key, actions)))
+        return self.inner.choose_action(state.inner, key, actions)
 
     def learn(
         self, state: Any, features: Array, choice: Choice, reward: Array, **extras: Array
     ) -> Any:
-        state = super().learn(state, features, choice, reward, **extras)
+        state, score = scored(partial(super().learn, state, features, choice, reward, **extras))
         moved = [each.theta for each in nodes_of(Estimate, state)], features, reward
         for estimator in nodes_of(Estimator, self.inner.declaration().estimators):
             if estimator._jumps(estimator.loss.smooth_curvature):
                 refuse(_CURVATURE, moved)
             elif estimator._jumps(not outlives_formula(estimator.loss, "smooth_curvature")):
                 _doubt(estimator.loss, "__call__", "smooth_curvature", moved)
-        return state
+        return state._replace(draws=state.draws + score)
 
     def declare(self) -> Declaration:
         # What shows only at the end, such as a lock-in, is a poor policy and no wrong gradient.
@@ -91,12 +101,15 @@ class GuardedPolicy(PolicyWrapper):
 class Scored(NamedTuple):
     inner: Any
     reward: Array  # The log-likelihood of the last reward.
-    voids: Array  # A zero with the gradient of the log-probability of the round's void choices.
+    draws: Array  # A zero with the slope of the log-density of all other draws and choices so far.
 
 
 class ScoredEnv(EnvWrapper):
     def start(self, key: Array) -> Scored:
-        return Scored(self.inner.start(key), *jnp.zeros(2))
+        start = partial(self.inner.start, key)
+        guard_draws(f"the problem that {type(self.inner).__name__} draws for a run", start)
+        state, score = scored(start)
+        return Scored(state, jnp.zeros(()), score)
 
     def inner_state(self, state: Scored) -> Any:
         return state.inner
@@ -109,13 +122,13 @@ class ScoredEnv(EnvWrapper):
             refuse(_VOID, Env.undifferentiable(env, before, round))
         after, reward = env.respond(before, key, round, arm)
         likelihood = jnp.asarray(env.log_likelihood(before, round, arm, reward), float)
-        return Scored(after, likelihood, state.voids), reward
+        return Scored(after, likelihood, state.draws), reward
 
 
 def _doubt_heirs(part: Policy | Env, method: str, call: Callable[[], Any]) -> None:
     """A subclass with its own `method` inherits an `undifferentiable` that may be false."""
     if method in overridden(type(part), since="undifferentiable"):
-        _doubt(part, method, "undifferentiable", captured(call))
+        _doubt(part, method, "undifferentiable", reaching(call))
     for held in nodes_of(Policy | Env, children(part)):
         if not isinstance(held, IndexPolicy):  # `Softmax` reads its scores, and not its choice.
             _doubt_heirs(held, method, call)
@@ -123,41 +136,6 @@ def _doubt_heirs(part: Policy | Env, method: str, call: Callable[[], Any]) -> No
 
 def _doubt(heir: Any, method: str, claim: str, values: Any) -> None:
     """It is no refusal, since the claim is often still true."""
-    message = (
-        f"this gradient of expected_regret may be wrong: {type(heir).__name__} has its own "
-        f"`{method}`, but inherits `{claim}`. Define that too, to say whether it can jump"
-    )
-    _on_derivative(partial(warnings.warn, message), values)
-
-
-def refuse(reason: str, values: Any) -> Array:
-    """Raise an error if anything in `values` is differentiated."""
-
-    def fail() -> None:
-        raise ValueError(f"this gradient of expected_regret would be wrong: {reason}")
-
-    return _on_derivative(fail, values)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _on_derivative(action: Callable[[], None], values: Any) -> Array:
-    """A zero, which calls `action` if anything in `values` is differentiated."""
-    return jnp.zeros(())
-
-
-@partial(_on_derivative.defjvp, symbolic_zeros=True)
-def _(action: Callable[[], None], primals: Any, tangents: Any) -> tuple[Array, Array]:
-    if not all(isinstance(tangent, SymbolicZero) for tangent in jax.tree.leaves(tangents)):
-        action()
-    return jnp.zeros(()), jnp.zeros(())
-
-
-@jax.custom_jvp
-def first_order_only(value: Array) -> Array:
-    return value
-
-
-@first_order_only.defjvp
-def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # This rule is itself differentiated only for a second derivative.
-    return primals[0], tangents[0] * (1 + refuse(_SECOND_ORDER, primals))
+    name = type(heir).__name__
+    reason = f"{name} has its own `{method}`, but inherits `{claim}`. Define that too"
+    doubt(f"{reason}, to say whether it can jump", values)

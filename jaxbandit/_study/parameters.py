@@ -23,7 +23,7 @@ _NEAR = 3.0
 class Parameters:
     """Converts between a user's parameters and `Free` ones, which no step can put out of bounds."""
 
-    def __init__(self, params: Any, bounds: Mapping[str, Bounds]) -> None:
+    def __init__(self, params: Any, bounds: Mapping[str, Bounds], reserved: str) -> None:
         self._by_name = isinstance(params, Mapping)
         plain = set()
         if self._by_name:
@@ -35,8 +35,10 @@ class Parameters:
         leaves, self._structure = jax.tree.flatten(params)
         self._leaves = self.by_name(params)
         tuned = {name: v for name, v in self._leaves.items() if eqx.is_inexact_array_like(v)}
-        if not tuned or "regret" in tuned or len(self._leaves) < len(leaves):
-            raise ValueError("params must hold a float, and distinct names other than 'regret'")
+        if not tuned or reserved in tuned or len(self._leaves) < len(leaves):
+            raise ValueError(
+                f"params must hold a float, and distinct names other than {reserved!r}"
+            )
         if unknown := [b for b in bounds if not any(_is_under(name, b) for name in tuned)]:
             raise ValueError(f"bounds names {sorted(unknown)}, which are not among {list(tuned)}")
 

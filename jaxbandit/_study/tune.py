@@ -1,6 +1,7 @@
-"""Tuning parameters by stochastic gradient descent on the expected regret."""
+"""Tuning parameters by stochastic gradient descent on `objective`."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,17 +13,21 @@ import pandas as pd
 from jax import Array
 
 from jaxbandit._core import checks
+from jaxbandit._core.derivatives import FORWARD_MODE_LIMIT
 from jaxbandit._core.progress import progress_bar
-from jaxbandit._numerics import optimizers
 from jaxbandit._policies.base import Policy
-from jaxbandit._study.expected_regret import expected_regret
+from jaxbandit._study.descent import Descent, EntropyFloor
+from jaxbandit._study.judging import PROBING, Iterate, Judge, signal_share
+from jaxbandit._study.objective import SIGNS, Measured, measure, other_than_mean
 from jaxbandit._study.parameters import Bounds, Free, Parameters
 from jaxbandit.envs import Env
+from jaxbandit.losses import Loss, Mean
+from jaxbandit.risks import Risk
 
-# Up to so many parameters, forward differentiation is the faster, and stores no rounds.
-_FORWARD_MODE_LIMIT = 4
-# How often a step that `build` refuses is halved. By then it is a millionth of itself, and dropped.
-_MAX_RETREATS = 20
+_CHECKS = 10  # How often the iterate is judged, after the start.
+_PROBES = 8  # Gradients at the start, which tell how much of one is noise.
+# In standard errors. Chance gives so large a lead less than once in 700 comparisons.
+_CLEAR_LEAD = 3
 
 
 class Tuned(NamedTuple):
@@ -31,13 +36,39 @@ class Tuned(NamedTuple):
     Attributes:
         policy: The policy that `build` makes from the tuned parameters.
         params: The tuned parameters, in the form in which the starting values were given.
-        curve: A frame with a row for each step: its estimated `regret`, and the parameters that
-            it had.
+        curve: A frame with a row for each step: its estimated `regret` or `reward` on that step's
+            runs, and the parameters that it had.
     """
 
     policy: Policy
     params: Any
     curve: pd.DataFrame
+
+    @property
+    def value(self) -> float:
+        """The objective of `params`, on runs that served neither to train nor to choose them."""
+        return self.curve.attrs["value"]
+
+    @property
+    def error(self) -> float:
+        """The standard error of `value`, by the bootstrap."""
+        return self.curve.attrs["error"]
+
+    @property
+    def step(self) -> int:
+        """After how many steps `params` was reached."""
+        return self.curve.attrs["step"]
+
+    @property
+    def held_out(self) -> pd.DataFrame:
+        """The `value` and `error` of each iterate that was judged, by its step."""
+        rows = self.curve.attrs["held_out"]
+        return pd.DataFrame(rows.values(), pd.Index(rows, name="step"), ["value", "error"])
+
+    @property
+    def signal(self) -> float:
+        """The share of the first gradient's squared length that is not noise, from 0 to 1."""
+        return self.curve.attrs["signal"]
 
     @property
     def stuck(self) -> dict[str, str]:
@@ -55,13 +86,21 @@ def tune(
     optimizer: optax.GradientTransformation | None = None,
     bounds: Mapping[str, Bounds] | None = None,
     *,
+    of: str = "regret",
+    risk: Loss | Risk | None = None,
+    adversary: bool = False,
+    held_out_runs: int | None = None,
     feedback_every: int = 1,
     progress: bool | None = None,
 ) -> Tuned:
-    """Tune parameters by stochastic gradient descent on `expected_regret`.
+    """Tune parameters by stochastic gradient descent on `objective`, and return the best found.
 
-    Every step draws fresh runs. The policy must be one that `expected_regret` can differentiate,
-    such as an index policy inside `Softmax`. For any other, search a grid with `sweep`.
+    Every step draws fresh runs. The policy must be one that `objective` can differentiate, such as
+    `Thompson`, or an index policy inside `Softmax`. For any other, search a grid with `sweep`.
+
+    The start and ten of the iterates are judged on runs that no step has seen. It returns the best
+    of them, or a later one that is within a standard error of it. You get a warning if the last was
+    clearly worse, or if nothing was gained and the gradient is mostly noise.
 
     To keep a parameter within its bounds, the optimiser moves its logarithm if it has one bound,
     and its logit if it has two. A step to values that `build` refuses, such as an expectile's
@@ -78,19 +117,28 @@ def tune(
         runs: The number of runs from which each step estimates the gradient.
         steps: The number of gradient steps.
         optimizer: An optax optimiser. By default it is Adam, with a rate that decays from 0.3 to
-            0. The arrays in a pytree are taken for weights, and get a tenth of that rate. Labels
-            and masks take the form of `params`, with None for whatever is not tuned.
+            0. The arrays in a pytree are taken for a network's weights. They get a rate of
+            0.025, gradients of unit length, and a bonus that keeps the early choices random. If an
+            iterate is clearly worse than the best, the default goes back, and halves its rate.
+            Labels and masks take the form of `params`, with None for whatever is not tuned.
         bounds: A dict that gives some parameters an open interval `(low, high)`, with None for no
             limit. A part of a pytree is named by its path, such as "policy.loss.p". By default a
             parameter keeps its sign, if it has one, and weights are free.
+        of: "regret", which is lowered, or the total "reward", which is raised.
+        risk: The measure of that outcome, as in `objective`. By default, the mean.
+        adversary: Whether to do the opposite. Give it the environment's parameters, to find the
+            problem on which a policy does worst.
+        held_out_runs: The least number of runs on which an iterate is judged. By default it is
+            four times `runs`, and at least 256.
         feedback_every: This many choices are made before any of their rewards is learnt.
         progress: Whether to show a progress bar. By default, only in terminals and notebooks.
 
     Returns:
-        A `Tuned`, with the tuned `policy`, its `params`, and the `curve` that led there.
+        A `Tuned`, with the `policy`, its `params`, their `value` with its standard `error`, and the
+        `curve` that led there.
 
     Raises:
-        FloatingPointError: If the regret or its gradient is not finite at some step.
+        FloatingPointError: If the objective or its gradient is not finite at some step.
 
     Examples:
         This policy starts by choosing almost at random, and tuning cools it.
@@ -107,69 +155,90 @@ def tune(
         ['regret', 'temperature']
     """
     checks.integer("steps", steps, minimum=1)
-    space = Parameters(params, bounds or {})
-    free = space.start
-    optimizer = optimizers.as_optimizer(optimizer) or optax.chain(
-        optax.adam(optax.cosine_decay_schedule(0.3, steps)),
-        optax.masked(optax.scale(0.1), {name: name in space.weights for name in free}),
-    )
-
-    def regret(free: Free, key: Array) -> tuple[Array, Array]:
-        policy, env = space.given_to(build, space.traced(free))
-        value = expected_regret(policy, env, key, horizon, runs, feedback_every)
-        return value, value
-
-    few = optax.tree.size(free) <= _FORWARD_MODE_LIMIT
-    differentiate = jax.jit((jax.jacfwd if few else jax.grad)(regret, has_aux=True))
+    checks.integer("runs", runs, minimum=1)
+    checks.one_of("of", of, SIGNS)
+    held_out_runs = max(4 * runs, 256) if held_out_runs is None else held_out_runs
+    checks.integer("held_out_runs", held_out_runs, minimum=2)
+    space = Parameters(params, bounds or {}, reserved=of)
     space.given_to(build, params)
-    arranged, optimizer_state = _started(optimizer, space)
-    curve, pushes = [], []
+    direction, risk = SIGNS[of] if adversary else -SIGNS[of], other_than_mean(risk)
 
-    def objective(key: Array, arranged: Any) -> Array:
-        return regret(space.by_name(arranged), key)[0]
+    def play(free: Free, key: Array) -> Measured:
+        policy, env = space.given_to(build, space.traced(free))
+        return measure(policy, env, key, horizon, runs, of, risk, feedback_every)
+
+    def cost(free: Free, key: Array, floor: EntropyFloor | None = None) -> tuple[Array, Measured]:
+        played = play(free, key)
+        return direction * played.value - (floor.bonus(played.entropy) if floor else 0), played
+
+    few = optax.tree.size(space.start) <= FORWARD_MODE_LIMIT
+    differentiate = jax.jit((jax.jacfwd if few else jax.grad)(cost, has_aux=True))
+    floor = EntropyFloor() if optimizer is None and space.weights and not adversary else None
+
+    def gradient_at(free: Free, key: Array, step: int) -> tuple[Free, Measured]:
+        gradient, played = differentiate(free, key, floor)
+        if not np.isfinite(played.value + optax.tree.norm(gradient)):
+            raise FloatingPointError(
+                f"the {of} or its gradient is not finite at step {step}, with "
+                f"{space.listed(free)}. Call simulate there to see why, and set bounds"
+            )
+        return gradient, played
+
+    keys = jax.random.split(jax.random.fold_in(key, PROBING), _PROBES)
+    probes, (start, *_) = zip(*(gradient_at(space.start, each, 0) for each in keys), strict=True)
+    # With a few parameters, playing beside the gradient costs less than a second compilation.
+    judged = (lambda *point: differentiate(*point, floor)[1]) if few else jax.jit(play)
+    batches = math.ceil(held_out_runs / runs)
+    judge = Judge(judged, batches, key, of, risk or Mean(), direction)
+    descent = Descent(optimizer, space, build, steps)
+    free, curve, pushes = judge.add(0, space.start).free, [], []
 
     with progress_bar(steps, "step", progress) as bar:
         for step in range(steps):
-            gradient, value = differentiate(free, own := jax.random.fold_in(key, step))
-            if not np.isfinite(value + optax.tree.norm(gradient)):
-                raise FloatingPointError(
-                    f"the regret or its gradient is not finite at step {step}, with "
-                    f"{space.listed(free)}. Call simulate there to see why, and set bounds"
-                )
-            curve.append({"regret": float(value), **space.listed(free)})
+            floor = floor and EntropyFloor.at(start, step / steps, for_mean=risk is None)
+            gradient, played = gradient_at(free, own := jax.random.fold_in(key, step), step)
+            curve.append({of: float(played.value), **space.listed(free)})
             if step >= 3 * steps // 4:
                 pushes.append({n: -np.asarray(gradient[n]) for n in set(free) - space.weights})
-            here = arranged(free), arranged(gradient), value, functools.partial(objective, own)
-            updates, optimizer_state = optimizers.step(optimizer, optimizer_state, *here)
-            free = _valid_step(
-                free, space.by_name(updates), lambda to: space.accepted_by(build, to)
-            )
+            cost_here = functools.partial(lambda key, free: cost(free, key)[0], own)
+            free = descent.step(free, gradient, direction * played.value, cost_here)
+            if (step + 1) * _CHECKS // steps > step * _CHECKS // steps:
+                latest = judge.add(step + 1, free)
+                # Early on, the bonus for entropy makes the objective worse on purpose.
+                settled = optimizer is None and (not floor or floor.floor <= start.entropy / 3)
+                if settled and judge.best().lead_over(latest) > _CLEAR_LEAD:
+                    free = judge.best().free
+                    descent.slow_down()
             bar.update()
 
-    table = pd.DataFrame(curve).rename_axis("step")
-    table.attrs["stuck"] = space.stuck(build, free, jax.tree.map(lambda *p: sum(p), *pushes))
-    for name, bound in table.attrs["stuck"].items():
-        warnings.warn(
-            f"{name} is stuck against {bound}: the regret was still falling towards it. If the "
-            "best value may lie beyond, widen the limit or start on the other side",
-            stacklevel=2,
-        )
-    tuned = space.concrete(free)
+    best, table = judge.best(), pd.DataFrame(curve).rename_axis("step")
+    (value, error), signal = judge.report(best.free), signal_share(probes)
+    stuck = space.stuck(build, best.free, jax.tree.map(lambda *p: sum(p), *pushes))
+    table.attrs = {"value": value, "error": error, "step": best.step, "signal": signal}
+    table.attrs |= {"held_out": judge.history(), "stuck": stuck}
+    for message in _doubts(judge, best, signal, stuck):
+        warnings.warn(message, stacklevel=2)
+    tuned = space.concrete(best.free)
     return Tuned(space.given_to(build, tuned)[0], tuned, table)
 
 
-def _started(optimizer: Any, space: Parameters) -> tuple[Callable[[Free], Any], optax.OptState]:
-    """How to arrange the parameters for this optimiser, and its first state.
-
-    It is given a flat dict from their names, unless its labels or masks need the user's own form.
-    """
-    try:
-        return dict, optimizers.first_state(optimizer, space.start)
-    except (TypeError, ValueError, AttributeError, LookupError):
-        params = space.in_users_form(space.start)
-        return space.in_users_form, optimizers.first_state(optimizer, params)
-
-
-def _valid_step(free: Free, updates: Any, accepted: Callable[[Free], bool]) -> Free:
-    moves = (optax.tree.add_scale(free, 0.5**i, updates) for i in range(_MAX_RETREATS))
-    return next(filter(accepted, moves), free)
+def _doubts(judge: Judge, best: Iterate, signal: float, stuck: dict[str, str]) -> list[str]:
+    found = [
+        f"{name} is stuck against {bound}: the objective was still improving towards it. If the "
+        "best value may lie beyond, widen the limit or start on the other side"
+        for name, bound in stuck.items()
+    ]
+    first, last = judge.iterates[0], judge.iterates[-1]
+    gained = best.lead_over(first) > _CLEAR_LEAD
+    if best.lead_over(last) > _CLEAR_LEAD:
+        found.append(
+            f"tuning went astray: on held-out runs the last iterate is clearly worse than that of "
+            f"step {best.step}, which is returned. Give more runs, or an optimizer with a low rate"
+        )
+    if signal < 0.5 and not gained:
+        found.append(
+            f"the gradient is mostly noise (its signal is {signal:.0%}), and held-out runs show no "
+            "clear gain over the start. Give more runs, unless the start is already near the best "
+            "or the parameters have no effect"
+        )
+    return found

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._core.overrides import Declares, overridden
-from jaxbandit._core.pytrees import as_setting, captured
+from jaxbandit._core.pytrees import as_setting
+from jaxbandit._core.traces import reaching
 
 
 class Round(NamedTuple):
@@ -198,7 +199,7 @@ class Env(Declares):
     ) -> Float[Array, ""]:
         """The log-probability of a reward that comes from a discrete law. By default, 0.
 
-        Only `expected_regret` uses it. A discrete reward cannot be differentiated, so the gradient
+        Only `objective` uses it. A discrete reward cannot be differentiated, so the gradient
         goes through its probability instead.
 
         Args:
@@ -210,17 +211,18 @@ class Env(Declares):
         return jnp.zeros(())
 
     def undifferentiable(self, state: Any, round: Round) -> Any:
-        """The values in which `expected_regret` must refuse to take a gradient.
+        """The values in which `objective` must refuse to take a gradient.
 
-        Return those with which a random draw may jump, unless `log_likelihood` accounts for the
-        jump, or `()` if there are none. The default is all the values that the environment uses.
+        Return those with which a random draw may jump, unless `log_likelihood` or `with_density`
+        accounts for the jump, or `()` if there are none. The default is all the values that the
+        environment uses outside `with_density`.
 
         Args:
             state: The environment's state.
             round: What `observe` returned.
         """
         key, zero = jax.random.key(0), jnp.int32(0)
-        return captured(
+        return reaching(
             lambda: (self.observe(state, key, zero), self.respond(state, key, round, zero))
         )
 

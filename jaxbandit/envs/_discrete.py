@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit._core import checks
 from jaxbandit._core.containers import Aligned
@@ -81,7 +81,8 @@ class Discrete(MultiArmedEnv, Aligned):
         risks = jax.vmap(risk_of, (None, 0, 0))(without_link(self.risk), self._outcomes(odds), odds)
         cumulative = jnp.cumsum(odds, axis=1)
         # A prior can give an impossible law, and the NaN then gets reported.
-        valid = jnp.all(odds >= 0) & jnp.all(jnp.abs(cumulative[:, -1] - 1) < 1e-3)
+        each, total = lax.stop_gradient((odds, cumulative[:, -1]))
+        valid = jnp.all(each >= 0) & jnp.all(jnp.abs(total - 1) < 1e-3)
         risks += jnp.sqrt(jnp.where(valid, 0, -1).astype(risks.dtype))
         return Laws(risks, odds, cumulative / cumulative[:, -1:])
 

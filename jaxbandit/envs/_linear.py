@@ -11,7 +11,9 @@ from jax import Array
 from jaxbandit import projections
 from jaxbandit._core import checks
 from jaxbandit._core.containers import Aligned
-from jaxbandit._core.pytrees import Real, captured, setting, take
+from jaxbandit._core.derivatives import guard_draws
+from jaxbandit._core.pytrees import Real, setting, take
+from jaxbandit._core.traces import reaching
 from jaxbandit.actions import Ellipsoid
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round, are_one_hot
@@ -62,6 +64,11 @@ class LinearEnv(Env, Aligned):
             return Round.over(self.actions, value, value(self.actions.best(state.theta)))
         actions = _draws.given_or_drawn(self.actions, key)
         return Round.of(actions, value(actions))
+
+    def undifferentiable(self, state: LinearTruth, round: Round) -> Any:
+        if callable(self.actions):
+            guard_draws("the draw of the actions", lambda: self.actions(jax.random.key(0)))
+        return ()
 
     @property
     def _is_infinite(self) -> bool:
@@ -138,9 +145,10 @@ class Linear(LinearEnv):
         return state, value + self.noise(key, action, arm)
 
     def undifferentiable(self, state: LinearTruth, round: Round) -> Any:
+        super().undifferentiable(state, round)
         if isinstance(self.noise, Noise):
             return self.noise.undifferentiable()
-        return captured(lambda: self.noise(jax.random.key(0), round.features[0], jnp.int32(0)))
+        return reaching(lambda: self.noise(jax.random.key(0), round.features[0], jnp.int32(0)))
 
 
 def random_linear(

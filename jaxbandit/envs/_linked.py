@@ -48,9 +48,6 @@ class Clicks(LinearEnv):
     def log_likelihood(self, state: Any, round: Round, arm: Array, reward: Array) -> Array:
         return coin_log_likelihood(reward, take(round.values, arm))
 
-    def undifferentiable(self, state: Any, round: Round) -> Any:
-        return ()
-
 
 class Counts(LinearEnv):
     """A Poisson bandit, in which an action pays a count, such as a number of sales.
@@ -85,6 +82,3 @@ class Counts(LinearEnv):
     def log_likelihood(self, state: Any, round: Round, arm: Array, reward: Array) -> Array:
         rate, reward = take(round.values, arm), jnp.asarray(reward, float)
         return xlogy(reward, rate) - rate - gammaln(reward + 1)
-
-    def undifferentiable(self, state: Any, round: Round) -> Any:
-        return ()

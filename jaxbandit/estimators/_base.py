@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbandit._core import checks, faults
 from jaxbandit._core.containers import plain
+from jaxbandit._core.densities import with_density
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import Real, repeat, setting
@@ -170,7 +171,13 @@ class Estimator(Declares):
         """Draw θ from N(θ̂, scale² H⁻¹) with the random `key`, as Thompson sampling does."""
         # float32 in any mode, so that x64 does not change the draw.
         z = jax.random.normal(key, state.theta.shape, jnp.float32).astype(state.theta.dtype)
-        return state.theta + scale * state.metric.colour(z)
+
+        def log_density(theta: Array) -> Array:
+            colouring = scale * state.metric.root.value.mT
+            white = jnp.linalg.solve(colouring, (theta - state.theta)[..., None])
+            return -jnp.sum(white**2) / 2 - jnp.sum(jnp.linalg.slogdet(colouring)[1])
+
+        return with_density(state.theta + scale * state.metric.colour(z), log_density)
 
     def faults(self, state: Estimate) -> dict[str, Bool[Array, ""]]:
         """Named flags that are true when the state cannot be trusted."""

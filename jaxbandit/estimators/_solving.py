@@ -1,14 +1,18 @@
 """The two estimators that `Exact` hands its work to when it must keep its samples."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from jaxbandit._core.derivatives import moving_part
 from jaxbandit._core.pytrees import put, repeat, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric, factorise
@@ -91,7 +95,7 @@ class Solving(Estimator):
 class FollowingSigns(Solving):
     """Fits an expectile by rank-one changes, as `_fast.signs` explains.
 
-    Its loops cannot be differentiated, so derivatives come from the general solver.
+    Its loops cannot be differentiated, so derivatives come from the implicit function theorem.
     """
 
     def _start(self, spec: Spec, prior: Array) -> tuple[Array, Solved]:
@@ -114,8 +118,8 @@ class FollowingSigns(Solving):
         least, most = self.loss.curvature_bounds() or (1, 1)
         balanced = most * jnp.finfo(sample.y.dtype).eps < _MOST_IMBALANCE * least
         verdict = verdict._replace(converged=verdict.converged & balanced)
-        theta = signs.regression.theta.value
-        theta = with_derivatives_of(_minimiser, (problem, history, block), theta)
+        found = signs.regression.theta.value, signs.regression.metrics[0]
+        theta = _minimiser(problem, history, block, found)
         theta = put(state.fit.minimiser, block, theta)
         return self._project(theta), Solved(theta, None, verdict, history, signs)
 
@@ -159,6 +163,29 @@ def _remeasured(
     return factorise(data.expand(loss, block, theta).hessian, ridge)
 
 
-def _minimiser(found: Array, problem: Problem, history: History, block: Array | None) -> Array:
-    """The general solver's θ, started from `found`, which is run only for its derivatives."""
-    return problem.minimise(Partial(History.expand, history, problem.loss, block), found).theta
+@jax.custom_jvp
+def _minimiser(problem: Problem, history: History, block: Array | None, found: Any) -> Array:
+    """The θ of `found`, which also holds the factorised Hessian there, with its derivatives."""
+    return found[0]
+
+
+@partial(_minimiser.defjvp, symbolic_zeros=True)
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """dθ = −H⁻¹ × the change of the gradient at a fixed θ. Only moving samples need a pass."""
+    problem, history, block, (_, hessian) = primals
+    theta = _minimiser(*primals)
+    of_samples = jax.tree.leaves((tangents[0].loss, tangents[1]))
+    samples_move = not all(isinstance(each, SymbolicZero) for each in of_samples)
+
+    def gradient(parts: tuple[Problem, History]) -> Array:
+        problem, history = parts
+        total = Expansion.zero(theta, history.x)
+        if samples_move:
+            total = history.expand(problem.loss, block, theta)
+        return total.penalised(theta, problem.reg, problem.prior).gradient
+
+    of_moving, at, along = moving_part(gradient, primals[:2], tangents[:2])
+    # For second derivatives, H needs derivatives of its own.
+    args = history, problem.loss, block, theta, problem.reg
+    hessian = with_derivatives_of(_remeasured, args, hessian)
+    return theta, -hessian.solve(jax.jvp(of_moving, (at,), (along,))[1])

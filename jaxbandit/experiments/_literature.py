@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -29,7 +29,9 @@ from jaxbandit.risks import CVaR
 class Row(NamedTuple):
     """A policy and its known mean final regrets, as in the columns of `Reproduction.table`."""
 
-    policy: Policy | None  # None for a published policy that this library does not have.
+    # A learnt one is a function of the horizon and a key. None is for a published policy that this
+    # library does not have.
+    policy: Policy | Callable[[int, Array], Policy] | None
     reference: float = math.nan
     reference_error: float = math.nan
     published: float = math.nan
@@ -44,6 +46,7 @@ class Study(NamedTuple):
     horizon: int
     runs: int
     notes: str
+    risks: dict[str, Any] | None = None  # To judge each problem by this risk of the total reward.
 
 
 def _cvar() -> Problems:

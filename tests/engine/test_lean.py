@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxbandit._engine.gpu.lean import lean, operations
+from jaxbandit._core.traces import operations
+from jaxbandit._engine.gpu.lean import lean
 
 RUNS = 6
 

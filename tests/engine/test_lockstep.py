@@ -42,6 +42,7 @@ MORE_CASES = [
     *((name, "discrete") for name in ("u_ucb", "dirichlet", "dirichlet_upper", "auto_poisson")),
     ("convex_discount", "discrete"),
     ("beta_thompson", "bernoulli"),
+    ("soft_elim", "tape"),
 ]
 
 

@@ -92,3 +92,12 @@ def test_the_command_says_what_is_published_and_only_at_the_published_horizon(tm
     assert imread(tmp_path / "clicks.png").shape[1] > 500
     main(["reproduce", "kl-ucb", "--horizon", "50", *out])
     assert "131.7" not in capsys.readouterr().out
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", ["learnt-coins", "learnt-risk", "soft-elim"])
+def test_the_learnt_policies(name):
+    rows = table(name)
+    known = rows.reference.fillna(rows.published).dropna()
+    errors = np.hypot(rows.error, rows.reference_error.fillna(0.03))[known.index]
+    assert (abs(rows.ours[known.index] - known) < 3 * errors).all(), rows

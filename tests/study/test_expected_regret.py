@@ -173,7 +173,7 @@ REFUSED = {
     ),
     "thompson": (
         "probabilities",
-        lambda x: (jb.BetaThompson(reward_range=(-9, 9)), jb.envs.Gaussian([x, 0])),
+        lambda x: (jb.DirichletThompson(Mean()), jb.envs.Gaussian([x, 0])),
     ),
     "squarecb": ("continuous", lambda x: (jb.SquareCB(Mean(), reg=x), GAUSSIAN)),
     "local, reg": ('bonus="global"', lambda x: (soft(jb.ConvexLinUCB(LOSS, reg=x)), GAUSSIAN)),

@@ -8,7 +8,7 @@ and environments, a user's too, stay plain JAX.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from jaxbandit._core.pytrees import is_key
 from jaxbandit._core.rarely import most_of_any_run
+from jaxbandit._core.traces import operations
 
 # The longest axis that is written out. Longer ones would take long to compile, and gain little.
 _SHORT = 16
@@ -42,15 +43,6 @@ def lean(fn: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return rewritten
-
-
-def operations(program: Any) -> Iterator[Any]:
-    """Every operation of a traced function, with those in its loops, branches and calls."""
-    for operation in program.eqns:
-        yield operation
-        for part in jax.tree.leaves(list(operation.params.values())):
-            if hasattr(part, "eqns"):
-                yield from operations(part)
 
 
 def has_loop(branches: Any) -> bool:
