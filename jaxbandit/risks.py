@@ -12,6 +12,7 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -64,10 +65,11 @@ class Risk(HasTraits):
     def __check_init__(self) -> None:
         if not may_be_edited(self) or checks.is_traced(self):
             return
-        values = (
-            self(jnp.arange(1.0, 5), jnp.array([0, 0.375, 0.625, 0])),
-            self(jnp.array([2.0, 3, 5, 7]), jnp.array([0.375, 0.625, 0, 0])),
-        )
+        with jax.ensure_compile_time_eval():
+            values = (
+                self(jnp.arange(1.0, 5), jnp.array([0, 0.375, 0.625, 0])),
+                self(jnp.array([2.0, 3, 5, 7]), jnp.array([0.375, 0.625, 0, 0])),
+            )
         if not checks.is_traced(values) and not np.allclose(*values, rtol=1e-4, equal_nan=True):
             raise ValueError(
                 "a risk measure must heed its weights, but this one changes with samples whose "

@@ -1,41 +1,24 @@
 """The agent: named arms, late rewards, and a log that survives."""
 
-import contextlib
 import os
-import threading
 import time
-import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Self
 
-import jax
 import pandas as pd
 
 from jaxbandit._agent import arguments
-from jaxbandit._agent.calls import Sizes
-from jaxbandit._agent.contexts import Context, rows_of
+from jaxbandit._agent.contexts import rows_of
 from jaxbandit._agent.estimates import estimates
 from jaxbandit._agent.journal import Event, Journal
-from jaxbandit._agent.learner import Learner
-from jaxbandit._agent.ledger import Ledger
+from jaxbandit._agent.mirror import Mirror
 from jaxbandit._agent.recipe import built, recipe_of
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks
 from jaxbandit._core.edits import may_be_edited
-from jaxbandit._frames.columns import check_columns, names_in, numbers
-from jaxbandit._frames.propensities import propensities
 from jaxbandit._policies.base import Policy
 from jaxbandit._storage import probes
 from jaxbandit._storage.settings import describe, differences
-
-_NO_COINCIDENCE = 8  # Fewer rows than this may well repeat an earlier batch by chance.
-_REFUSALS = {
-    faults.REJECTED: "its loss is not defined for it, as for a negative count, or it needs the "
-    "probability of the choice, as Exp3 and TsallisINF do",
-    faults.OUT_OF_RANGE: "it lies outside reward_range",
-    faults.ABOVE_UPPER: "it lies above upper",
-    faults.OFF_SUPPORT: "it is not in the support",
-}
 
 
 class Agent:
@@ -57,6 +40,8 @@ class Agent:
         seed: The seed of the policy's random choices.
         horizon: About how many choices you expect, for policies such as `ExploreThenCommit` that
             plan for it. It is not a limit: when they are used up, it doubles.
+        least_probability: A floor f under every arm's chance, so that none is starved of data. With
+            K arms, one that the policy would give p gets f + (1 − Kf) p.
 
     Examples:
         Show three visitors a banner each, and report who clicked.
@@ -83,12 +68,14 @@ class Agent:
         seed: int = 0,
         *,
         horizon: int = 10_000,
+        least_probability: float = 0.0,
     ) -> None:
         checks.instance("policy", policy, Policy, "AutoBandit(losses.Mean())")
         checks.integer("seed", seed)
         checks.integer("horizon", horizon, minimum=1)
         arms = arguments.labels(arms)
-        settings = {"seed": int(seed), "horizon": int(horizon)}
+        settings: dict[str, Any] = {"seed": int(seed), "horizon": int(horizon)}
+        settings["least_probability"] = arguments.least_probability(least_probability, len(arms))
         answers = probes.answers(policy) if path is not None and may_be_edited(policy) else {}
         described = {"policy": describe(policy), "probes": answers}
         journal = Journal(None if path is None else Path(path).expanduser())
@@ -106,11 +93,17 @@ class Agent:
             self.close()
             raise ValueError(
                 f"{path} is the log of another agent: {change}. Go on with it by Agent.open(path), "
-                "which can take another policy, or choose a new path"
+                "which can take another policy or floor, or choose a new path"
             )
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], policy: Policy | None = None) -> Self:
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        policy: Policy | None = None,
+        *,
+        least_probability: float | None = None,
+    ) -> Self:
         """Go on from an existing log, with the arms and settings that it holds.
 
         Args:
@@ -118,6 +111,7 @@ class Agent:
             policy: A policy to use in place of the stored one, which stays in the file. It learns
                 from the whole log. You must give it if it holds code of your own, which a log
                 does not store.
+            least_probability: A floor to use in place of the stored one, which stays in the file.
 
         Returns:
             The agent.
@@ -136,6 +130,8 @@ class Agent:
             )
         policy = built(settings["recipe"]) if policy is None else policy
         checks.instance("policy", policy, Policy, "AutoBandit(losses.Mean())")
+        if least_probability is not None:
+            settings["least_probability"] = arguments.least_probability(least_probability, 1)
         agent = cls.__new__(cls)
         agent._attach(journal, policy, settings)
         return agent
@@ -143,17 +139,18 @@ class Agent:
     @property
     def arms(self) -> list[Any]:
         """The names of the arms that can be chosen now."""
-        with self._reading():
-            return self._ledger.arms
+        with self._mirror.reading() as ledger:
+            return ledger.arms
 
     @property
     def log(self) -> pd.DataFrame:
         """A frame with each choice's `id`, `arm`, `probability`, `reward`, `chosen_at` and context.
 
-        The reward is NaN until it comes.
+        The reward is NaN until it comes. The last column, `batch`, numbers the calls of `choose`
+        and `learn_from` from 0. If a context has that name, it is `agent_batch`.
         """
-        with self._reading():
-            return self._ledger.frame()
+        with self._mirror.reading() as ledger:
+            return ledger.frame()
 
     def choose(self, n: int = 1, context: Any = None) -> pd.DataFrame:
         """Make n choices and log them. Each is made knowing of those before it.
@@ -173,14 +170,16 @@ class Agent:
         if len(rows) > 1 and n not in (1, len(rows)):
             raise ValueError(f"n is {n}, but the context has {len(rows)} rows")
         rows, chosen = rows * n if len(rows) == 1 else rows, []
-        with self._writing():
-            if not self._ledger.offered:
+        with self._mirror.writing() as ledger:
+            if not ledger.offered:
                 raise ValueError("there is no arm to choose. Add one with add_arm")
-            learner, names = self._learner_with_room(rows), list(self._ledger.places)
+            arguments.least_probability(self._floor, len(ledger.offered))
+            rows, names, batch = ledger.encoding.read(rows), list(ledger.places), ledger.batches
+            learner = self._mirror.learner(rows)
             for row in rows:
-                (place, probability), id = learner.draw(row), len(self._ledger.choices)
-                self._record([Event("choice", time.time(), id, names[place], probability, row)])
-                chosen.append((id, names[place], probability))
+                (place, probability), id = learner.draw(row, self._floor), len(ledger.choices)
+                chosen.append(made := (id, names[place], probability))
+                self._mirror.record([Event("choice", time.time(), *made, row, batch=batch)])
                 learner.catch_up()
         own_index = isinstance(context, pd.DataFrame) and len(context) == len(rows)
         return pd.DataFrame(
@@ -200,9 +199,9 @@ class Agent:
             ValueError: If an id is unknown or already has a reward, or if a reward is not finite
                 or the policy rules it out. None of the rewards is then taken.
         """
-        with self._writing():
-            paid = arguments.awaited(self._ledger, id, reward)
-            self._teach([], [Event("reward", time.time(), i, reward=y) for i, y in paid.items()])
+        with self._mirror.writing() as ledger:
+            paid = arguments.rewards(ledger, id, reward, again=False)
+            self._mirror.teach([Event("reward", time.time(), i, reward=y) for i, y in paid.items()])
 
     def learn_from(
         self,
@@ -225,27 +224,37 @@ class Agent:
             probability: The probability with which each arm was chosen, if that is known: a column
                 or a number. `Exp3` and `TsallisINF` need it.
         """
-        with self._writing():
-            ledger = self._ledger
-            columns = names_in(frame, context) or list(ledger.encoding.is_text or ())
-            check_columns(frame, [arm, reward, *columns])
-            rewards, arms = numbers(frame[reward]).tolist(), list(map(arguments.label, frame[arm]))
-            if unknown := [each for each in dict.fromkeys(arms) if each not in ledger.places]:
-                raise ValueError(f"the agent has no arms {unknown[:10]}. Add them with add_arm")
-            odds: list[Any] = [None] * len(frame)
-            if probability is not None:
-                odds = propensities(frame, probability).tolist()
-            rows = rows_of(frame[columns]) if columns else rows_of(None) * len(frame)
-            names, now, events = list(ledger.places), time.time(), []
-            results = zip(arms, odds, rows, rewards, strict=True)
-            for id, (name, p, row, y) in enumerate(results, len(ledger.choices)):
-                events.append(Event("choice", now, id, names[ledger.places[name]], p, row))
-                events.append(Event("reward", now, id, reward=y))
-            if len(rows) >= _NO_COINCIDENCE and ledger.holds(events):
-                warnings.warn(
-                    "the log has these very rows already. They now count twice", stacklevel=2
-                )
-            self._teach(rows, events)
+        with self._mirror.writing() as ledger:
+            self._mirror.teach(arguments.results(ledger, frame, arm, reward, context, probability))
+
+    def correct(self, id: Any, reward: Any) -> None:
+        """Replace rewards that were wrong. The policy is then as if it had been told these.
+
+        The log keeps the old values as events, and the choices that were made meanwhile stand. The
+        policy learns the whole log again, so give several corrections in one call.
+
+        Args:
+            id: The id of a choice that has a reward, or a sequence of them.
+            reward: The right reward for each.
+        """
+        with self._mirror.writing() as ledger:
+            paid = arguments.rewards(ledger, id, reward, again=True)
+            self._mirror.teach(
+                [Event("correct", time.time(), i, reward=y) for i, y in paid.items()]
+            )
+
+    def withdraw(self, id: Any) -> None:
+        """Undo the last thing that the agent was told of a choice, or of several.
+
+        A choice with a reward loses it, and awaits one again. A choice without one no longer counts
+        at all, and leaves `log`. So does a row from `learn_from`. The file keeps them as events.
+
+        Args:
+            id: An id, or a sequence of them.
+        """
+        with self._mirror.writing() as ledger:
+            ids = dict.fromkeys(arguments.ids(ledger, id))
+            self._mirror.record([Event("withdraw", time.time(), each) for each in ids])
 
     def add_arm(self, arm: Any) -> None:
         """Offer a new arm, or offer a removed one again, with its history.
@@ -253,10 +262,11 @@ class Agent:
         Args:
             arm: Its name: text, a number, or a tuple of those.
         """
-        with self._writing():
-            if (arm := arguments.label(arm)) in self._ledger.arms:
+        with self._mirror.writing() as ledger:
+            if (arm := arguments.label(arm)) in ledger.arms:
                 raise ValueError(f"the agent already has the arm {arm!r}")
-            self._record([Event("add", time.time(), arm=arm)])
+            arguments.least_probability(self._floor, len(ledger.offered) + 1)
+            self._mirror.record([Event("add", time.time(), arm=arm)])
 
     def remove_arm(self, arm: Any) -> None:
         """Stop choosing an arm. What it has paid is kept, and its late rewards are still taken.
@@ -264,10 +274,10 @@ class Agent:
         Args:
             arm: The name of an arm that can be chosen now.
         """
-        with self._writing():
-            if (arm := arguments.label(arm)) not in self._ledger.arms:
-                raise ValueError(f"the agent has no arm {arm!r}, only {self._ledger.arms[:20]}")
-            self._record([Event("remove", time.time(), arm=arm)])
+        with self._mirror.writing() as ledger:
+            if (arm := arguments.label(arm)) not in ledger.arms:
+                raise ValueError(f"the agent has no arm {arm!r}, only {ledger.arms[:20]}")
+            self._mirror.record([Event("remove", time.time(), arm=arm)])
 
     def estimates(self, context: Any = None) -> pd.DataFrame:
         """Show what is known of each arm that can be chosen.
@@ -285,17 +295,39 @@ class Agent:
         row, *others = rows_of(context)
         if others:
             raise ValueError("estimates are for one context at a time")
-        with self._reading():
-            ledger, fitted = self._ledger, None
+        with self._mirror.reading() as ledger:
+            fitted = None
             if row is not None:
-                ledger.encoding.check(row)
+                (row,) = ledger.encoding.read([row])
             if ledger.rewards and (row is not None or not ledger.encoding.is_text):
-                fitted = self._learner_with_room([]).fitted(row)
-            return estimates(ledger, self.policy, fitted)
+                fitted = self._mirror.learner([]).fitted([row])
+            return estimates(ledger, self.policy, None if fitted is None else fitted[0])
+
+    def predict(self, contexts: Any) -> pd.DataFrame:
+        """Give the risk that the policy's model predicts, for many contexts. It logs nothing.
+
+        Args:
+            contexts: A frame with a row for each context, or one context as a dict.
+
+        Returns:
+            A frame with the index of `contexts`, and a column for each arm that can be chosen. Each
+            row is the `fitted` of `estimates`. It is NaN until some reward has come.
+        """
+        rows = rows_of(contexts)
+        with self._mirror.reading() as ledger:
+            rows, fitted = ledger.encoding.read(rows), None
+            if ledger.rewards and (fitted := self._mirror.learner([]).fitted(rows)) is None:
+                raise ValueError(
+                    f"{type(self.policy).__name__} has no model to predict with. Open the log with "
+                    "one that has, such as AutoBandit"
+                )
+            index = contexts.index if isinstance(contexts, pd.DataFrame) else range(len(rows))
+            arms = pd.Index(list(ledger.places), name="arm", tupleize_cols=False)
+            return pd.DataFrame(fitted, index, arms, float).loc[:, ledger.mask(ledger.offered)]
 
     def close(self) -> None:
         """Close the log's file. Nothing is lost if you never call this."""
-        self._journal.close()
+        self._mirror.journal.close()
 
     def __enter__(self) -> Self:
         return self
@@ -304,68 +336,5 @@ class Agent:
         self.close()
 
     def _attach(self, journal: Journal, policy: Policy, settings: dict[str, Any]) -> None:
-        self.policy, self._journal, self._settings = policy, journal, settings
-        self._ledger, self._lock = Ledger(), threading.RLock()
-        self._learner: Learner | None = None
-        self._spoilt = False  # Memory is changing. If that is cut short, only the log is right.
-        self._reported: set[str] = set()
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        # In float64 whatever the mode, so that every process rebuilds the same state.
-        with self._lock, jax.enable_x64(True):
-            if self._spoilt:
-                self._ledger, self._learner = Ledger(), None
-            self._enter_new_events()
-            yield
-            self._spoilt = False
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._reading(), self._journal.transaction():
-            self._enter_new_events()
-            yield
-            if self._learner is not None and (new := self._learner.faults - self._reported):
-                causes = "\n".join(f"{faults.explained(kind)}." for kind in sorted(new))
-                self._reported |= new
-                warnings.warn(f"The policy cannot be trusted: {causes}", RuntimeWarning, 4)
-
-    def _enter_new_events(self) -> None:
-        self._spoilt = True
-        for event in self._journal.events_after(self._ledger.count):
-            self._ledger.enter(event)
-        self._spoilt = False
-
-    def _record(self, events: list[Event]) -> None:
-        self._spoilt = True
-        self._journal.append(events)
-        for event in events:
-            self._ledger.enter(event)
-
-    def _learner_with_room(self, rows: list[Context]) -> Learner:
-        """A learner that knows the whole ledger, and has room for choices in these contexts."""
-        ledger = self._ledger
-        for row in rows:
-            ledger.encoding.check(row)
-        self._spoilt = True
-        for row in rows:
-            ledger.encoding.include(row)
-        horizon = self._settings["horizon"]
-        while horizon < len(ledger.choices) + len(rows):
-            horizon *= 2
-        sizes = Sizes(len(ledger.places), len(ledger.encoding.places), horizon)
-        if self._learner is None or self._learner.sizes != sizes:
-            self._learner = Learner(self.policy, self._settings["seed"], sizes, ledger)
-        self._learner.catch_up()
-        return self._learner
-
-    def _teach(self, rows: list[Context], events: list[Event]) -> None:
-        learner = self._learner_with_room(rows)
-        before = learner.faults
-        self._record(events)
-        learner.catch_up()
-        for kind in sorted((learner.faults - before) & set(_REFUSALS)):
-            raise ValueError(
-                f"{type(self.policy).__name__} cannot learn from a reward, so none was taken: "
-                f"{_REFUSALS[kind]}"
-            )
+        self.policy, self._mirror = policy, Mirror(journal, policy, settings)
+        self._floor = settings["least_probability"]

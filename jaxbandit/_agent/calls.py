@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._core import faults
 from jaxbandit._core.edits import joint_digest, may_be_edited
 from jaxbandit._core.fingerprint import fingerprint
 from jaxbandit._core.pytrees import blank, cast_floats, nodes_of, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine.game import LEAST_ONE_HOT_DIM, Lesson, start_policy, typed_choice
 from jaxbandit._policies.base import Policy, estimates_of, final_faults_of, wanted, with_field
-from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.choice import Choice, choose_uniformly
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit.estimators import Gradient
 
 DRAWS = 256
-_START, _CHOOSE, _PICK, _LEARN = range(4)
+_START, _CHOOSE, _PICK, _LEARN, _FLOOR = range(5)
 
 
 class Sizes(NamedTuple):
@@ -88,7 +89,7 @@ class Calls(eqx.Module):
         choice = jax.eval_shape(lambda: self._choose(state, key, features, jnp.ones(arms, bool)))
         return Memory(state, blank(choice.memo, horizon))
 
-    def draw(self, state: Any, id: Array, context: Array, mask: Array) -> Array:
+    def draw(self, state: Any, id: Array, context: Array, mask: Array, floor: Array) -> Array:
         """An arm, the probability with which it was drawn, and whether all is well."""
         features = self.features(context)
         stated = self._choose(state, self._keys(id)[0], features, mask)
@@ -97,10 +98,16 @@ class Calls(eqx.Module):
             # One of many draws, picked at random, has exactly the chance that their count gives.
             draws = self._draws(state, id, features, mask)
             arm = draws.arm[jax.random.randint(self._key(_PICK, id), (), 0, DRAWS)]
-            return arm, jnp.mean(draws.arm == arm, dtype=float), jnp.all(draws.ok)
+            whether, which = jax.random.split(self._key(_FLOOR, id))
+            even = jnp.minimum(floor * jnp.sum(mask), 1)
+            arm = jnp.where(
+                jax.random.bernoulli(whether, even), choose_uniformly(which, mask).arm, arm
+            )
+            share = jnp.mean(draws.arm == arm, dtype=float)
+            return arm, floor + (1 - even) * share, jnp.all(draws.ok)
 
         arm, probability, ok = lax.cond(
-            jnp.isnan(stated.log_prob),
+            jnp.isnan(stated.log_prob) | (floor > 0),
             estimated,
             lambda: (stated.arm, jnp.minimum(jnp.exp(stated.log_prob), 1), stated.ok),
         )
@@ -122,12 +129,14 @@ class Calls(eqx.Module):
 
         memory, last = lax.fori_loop(0, count, advance, memory), take(steps, count - 1)
 
+        features = self.features(last.context)
+
         def final() -> dict[str, Array]:
-            features = self.features(last.context)
             return _flags(final_faults_of(self.policy, memory.state, features, last.mask))
 
         none = jax.tree.map(jnp.zeros_like, jax.eval_shape(final))
         flags = _flags(self.policy.faults(memory.state))
+        flags[faults.BAD_CHOICE] = ~self._choose(memory.state, self.key, features, last.mask).ok
         return memory, flags | lax.cond(thorough, final, lambda: none)
 
     def fitted(self, state: Any, context: Array) -> Array | None:

@@ -1,13 +1,17 @@
 """What was known before a choice: checked, stored as given, and turned into numbers."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from jaxbandit._frames.encoding import factorised, refuse_if_no_category
+from jaxbandit._frames.labels import case_twins, normal
 
 Context = dict[str, Any] | None
 RESERVED = "id", "arm", "probability", "reward", "chosen_at"
@@ -16,14 +20,22 @@ RESERVED = "id", "arm", "probability", "reward", "chosen_at"
 _MOST_FEATURES = 500
 
 
+class Level(NamedTuple):
+    """A value of a category, which is a label even if it is a number. None is a missing label."""
+
+    value: Any
+
+
 def rows_of(context: Any) -> list[Context]:
-    """Checked rows of text and numbers, from a frame, or from one row as a dict or a Series."""
+    """Checked rows of labels and numbers, from a frame, or from one row as a dict or a Series."""
     if context is None:
         return [None]
     if isinstance(context, Mapping | pd.Series):
-        names, rows = list(context.keys()), [[context[name] for name in context.keys()]]  # noqa: SIM118
+        names = list(context.keys())
+        rows: Any = [[_plain(name, context[name]) for name in names]]
     elif isinstance(context, pd.DataFrame):
-        names, rows = list(context), context.to_numpy(object).tolist()
+        names = list(context)
+        rows = list(zip(*(_values(column) for _, column in context.items()), strict=True))
     else:
         raise TypeError(f"context must be a DataFrame or a dict, got {type(context).__name__}")
     if not names or not rows:
@@ -34,7 +46,19 @@ def rows_of(context: Any) -> list[Context]:
                 f"a context's columns need names of their own, as text, and not among {RESERVED}. "
                 f"Rename or drop {name!r}"
             )
-    return [{name: _plain(name, v) for name, v in zip(names, row, strict=True)} for row in rows]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _values(column: pd.Series) -> list[Any]:
+    name, given = str(column.name), zip(column.tolist(), column.isna().tolist(), strict=True)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = (None if missing else value for value, missing in given)
+        return [
+            Level(str(v) if isinstance(v, pd.Interval) else v if v is None else _plain(name, v))
+            for v in codes
+        ]
+    is_text = pd.api.types.infer_dtype(column) == "string"
+    return [Level(None) if missing and is_text else _plain(name, v) for v, missing in given]
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -49,33 +73,37 @@ def _plain(name: str, value: Any) -> Any:
 
 
 class Encoding:
-    """Turns contexts into vectors. The first row fixes the columns, and which of them are text.
+    """Turns contexts into vectors. The first row fixes the columns, and which of them are labels.
 
-    A column of numbers is one feature. A column of text has a feature for each value that it has
+    A column of numbers is one feature. A column of labels has a feature for each value that it has
     held.
     """
 
     def __init__(self) -> None:
         self.is_text: dict[str, bool] | None = None
-        self.places: dict[tuple[str, str | None], int] = {}  # (column, text or None) to index.
+        self.coded: set[str] = set()  # The columns that began as categories.
+        self.places: dict[tuple[Any, ...], int] = {}  # (column,) or (column, label) to index.
 
-    def check(self, row: Context) -> None:
+    def read(self, rows: list[Context]) -> list[Context]:
+        """New rows, checked, and with each value of the kind that its column has had."""
         if self.is_text is None:
-            return
-        if set(row or ()) != set(self.is_text):
-            raise ValueError(
-                f"the context must have the columns of the first, {list(self.is_text)}, "
-                f"got {list(row or ())}"
-            )
-        for name, value in (row or {}).items():
-            if isinstance(value, str) != self.is_text[name]:
-                kind = "text" if self.is_text[name] else "a number"
-                raise ValueError(f"the context's {name!r} has been {kind}, but is now {value!r}")
+            (begun := Encoding()).include(rows[0])
+            _doubt_labels(rows := list(map(begun._read, rows)))
+            return rows
+        read = list(map(self._read, rows))
+        new = {key for row in read for key, _ in _entries(row)} - self.places.keys()
+        for name in {key[0] for key in new} - self.coded:
+            known = [key[1] for key in (*self.places, *new) if key[0] == name]
+            if complaint := case_twins(name, known):
+                warnings.warn(complaint, stacklevel=3)
+        return read
 
     def include(self, row: Context) -> None:
-        self.check(row)
         if self.is_text is None:
-            self.is_text = {name: isinstance(value, str) for name, value in (row or {}).items()}
+            self.is_text = {name: isinstance(v, str | Level) for name, v in (row or {}).items()}
+            self.coded = {
+                name for name, v in (row or {}).items() if isinstance(v, Level) and v[0] is not None
+            }
         for key, _ in _entries(row):
             if self.places.setdefault(key, len(self.places)) >= _MOST_FEATURES:
                 raise ValueError(
@@ -90,7 +118,50 @@ class Encoding:
                 vector[self.places[key]] = value
         return vector
 
+    def _read(self, row: Context) -> Context:
+        if set(row or ()) != set(self.is_text or ()):
+            raise ValueError(
+                f"the context must have the columns of the first, {list(self.is_text or ())}, "
+                f"got {list(row or ())}"
+            )
+        return row and {name: self._of_its_kind(name, value) for name, value in row.items()}
 
-def _entries(row: Context) -> list[tuple[tuple[str, str | None], float]]:
-    items = sorted((row or {}).items())
-    return [((n, v), 1.0) if isinstance(v, str) else ((n, None), v) for n, v in items]
+    def _of_its_kind(self, name: str, value: Any) -> Any:
+        assert self.is_text is not None
+        if self.is_text[name] == isinstance(value, str | Level):
+            return value
+        if name in self.coded:
+            return Level(value)
+        if isinstance(value, Level) and isinstance(value.value, Real):
+            warnings.warn(
+                f"the context's {name!r} is a category, but this log has read it as a number, and "
+                "goes on doing so. To have a feature for each of its values, give the log to the "
+                "learn_from of a new agent, with that column as a category",
+                stacklevel=2,
+            )
+            return value.value
+        kind = "text" if self.is_text[name] else "a number"
+        raise ValueError(f"the context's {name!r} has been {kind}, but is now {as_given(value)!r}")
+
+
+def _doubt_labels(rows: list[Context]) -> None:
+    """Warn of the text that `Supervised` would refuse. An agent may have been started on it."""
+    for name, first in (rows[0] or {}).items():
+        if isinstance(first, str):
+            column = pd.Series([as_given((row or {})[name]) for row in rows], name=name).dropna()
+            try:
+                refuse_if_no_category(column)
+                factorised(column)
+            except ValueError as error:
+                warnings.warn(str(error), stacklevel=4)
+
+
+def as_given(value: Any) -> Any:
+    return value.value if isinstance(value, Level) else value
+
+
+def _entries(row: Context) -> list[tuple[tuple[Any, ...], float]]:
+    return [
+        ((name, normal(as_given(v))), 1.0) if isinstance(v, str | Level) else ((name,), v)
+        for name, v in sorted((row or {}).items())
+    ]

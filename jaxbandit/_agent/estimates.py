@@ -11,8 +11,9 @@ from jaxbandit.envs._table import cell_risk
 
 
 def estimates(ledger: Ledger, policy: Policy, fitted: Any) -> pd.DataFrame:
-    places = [ledger.places[each.arm] for each in ledger.choices]
-    rewards = pd.Series([ledger.rewards.get(id) for id in range(len(places))], dtype=float)
+    standing = ledger.standing
+    places = [ledger.places[each.arm] for each in standing.values()]
+    rewards = pd.Series([ledger.rewards.get(id) for id in standing], dtype=float)
     arms = rewards.groupby(pd.Categorical(places, range(len(ledger.places))), observed=False)
     paid = arms.count()
     table = pd.DataFrame({"n": paid, "pending": arms.size() - paid, "mean": arms.mean()})

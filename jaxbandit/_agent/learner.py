@@ -20,6 +20,7 @@ _BLOCK = 32
 # The final faults, such as a lock-in, are first looked for after this many steps, and then whenever
 # the number of steps passes a power of two.
 _FIRST_LOCK_IN_CHECK = 64
+_ROWS = 256  # The contexts in one compiled call of `fitted`, unless there is only one.
 
 
 class _Compiled:
@@ -32,7 +33,9 @@ class _Compiled:
     def __init__(self) -> None:
         self.start = jax.jit(lambda calls: calls.start())
         self.draw = jax.jit(lambda calls, *args: calls.draw(*args))
-        self.fitted = jax.jit(lambda calls, *args: calls.fitted(*args))
+        self.fitted = jax.jit(
+            lambda calls, state, rows: jax.vmap(calls.fitted, (None, 0))(state, rows)
+        )
         # The memory is donated, so that a history is not copied.
         self.follow = jax.jit(lambda calls, *args: calls.follow(*args), donate_argnums=1)
 
@@ -52,7 +55,7 @@ class Learner:
     """
 
     def __init__(self, policy: Policy, seed: int, sizes: Sizes, ledger: Ledger) -> None:
-        self.sizes, self._ledger = sizes, ledger
+        self.sizes, self.revision, self._ledger = sizes, ledger.revision, ledger
         self._calls = Calls.of(policy, seed, sizes)
         self._compiled = _compiled(jax.tree.structure(self._calls))
         self._memory, self._taken = self._compiled.start(self._calls), 0
@@ -69,21 +72,40 @@ class Learner:
             self._taken = after
             self.faults = {kind for kind, flag in flags.items() if flag}
 
-    def draw(self, context: Context) -> tuple[int, float]:
+    def faults_alone(self, ids: list[int]) -> set[str]:
+        """Those that these rewards cause in a new state. In the true one, old faults hide them."""
+        memory, found = self._compiled.start(self._calls), set[str]()
+        steps = [(id, is_reward) for id in ids for is_reward in (False, True)]
+        for first in range(0, len(steps), _BLOCK):
+            some = steps[first : first + _BLOCK]
+            memory, flags = self._compiled.follow(
+                self._calls, memory, self._block(some), len(some), False
+            )
+            found |= {kind for kind, flag in flags.items() if flag}
+        return found
+
+    def draw(self, context: Context, floor: float) -> tuple[int, float]:
         """The place of the next choice's arm, and its probability."""
         ledger = self._ledger
-        shown = ledger.encoding.vector(context), ledger.mask(ledger.offered)
+        shown = ledger.encoding.vector(context), ledger.mask(ledger.offered), floor
         drawn = self._compiled.draw(self._calls, self._memory.state, len(ledger.choices), *shown)
         arm, probability, ok = drawn.tolist()
         if not ok:
             raise RuntimeError(
-                f"the policy could not choose: {faults.explained(faults.BAD_CHOICE)}"
+                f"the policy could not choose: {faults.explained(faults.BAD_CHOICE)}. If a wild "
+                "reward or context is the cause, use correct or withdraw"
             )
         return int(arm), probability
 
-    def fitted(self, context: Context) -> Any:
-        row = self._ledger.encoding.vector(context)
-        return self._compiled.fitted(self._calls, self._memory.state, row)
+    def fitted(self, contexts: list[Context]) -> np.ndarray | None:
+        """A row for each context and a column for each place, or None if there is no model."""
+        size, parts = 1 if len(contexts) == 1 else _ROWS, []
+        for first in range(0, len(contexts), size):
+            rows = np.zeros((size, self.sizes.context))
+            for row, context in zip(rows, contexts[first : first + size], strict=False):
+                row[:] = self._ledger.encoding.vector(context)
+            parts.append(self._compiled.fitted(self._calls, self._memory.state, rows))
+        return None if parts[0] is None else np.concatenate(parts)[: len(contexts)]
 
     def _block(self, steps: list[tuple[int, bool]]) -> Step:
         """These steps as arrays, padded with zeros to `_BLOCK` rows."""

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from jaxbandit._core import checks
-from jaxbandit._tables.sheets import Source
+from jaxbandit._tables.source import Source
 from jaxbandit._tables.trial import Trial, TrialOptions, read_trial
 from jaxbandit.losses import Entropic, Expectile, Loss, Mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, Risk
@@ -34,7 +34,7 @@ class _Once(argparse.Action):
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     several: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
     add = parser.add_argument
-    add("file", type=Path, help="a CSV, TSV or .xlsx file, with one observation a row")
+    add("file", type=Path, help="a CSV, TSV, .xlsx, .xls or .ods file, with one observation a row")
     add("--arm", required=True, help="the treatment. Repeat it to combine columns", **several)
     add("--reward", required=True, action=_Once, metavar="COLUMN", help="the result")
     add("--minimise", "--minimize", action="store_true", help="lower results are better")

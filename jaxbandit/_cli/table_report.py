@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import json
 import math
 import sys
@@ -133,6 +134,8 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _write(text: str, name: str, encoding: str) -> None:
     if name == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8")  # On Windows it would be a local code page.
         print(text, end="")
     else:
         Path(name).write_text(text, encoding)

@@ -143,3 +143,8 @@ def same_layout(name: str, state: Any, like: Any) -> None:
 def gaps(value: Any) -> None:
     array("gaps", value, K=None)
     number("the least of the gaps, the best arm's,", value.min(), "0", lambda gap: gap == 0)
+
+
+def random_key(key: Any) -> None:
+    if isinstance(key, Integral):
+        raise TypeError(f"key must be a JAX random key, such as jax.random.key({key})")

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
+from jaxbandit._core import checks
 from jaxbandit._core.derivatives import refuse, zero_with_slope_of
 from jaxbandit._core.traces import DRAW, SCORE, inner_operations, name_given_by, operations
 
 T = TypeVar("T")
 
+_ORIGINAL = "a draw was used beside what with_density returned. Write x = with_density(x, ...)"
 _NESTED = (
     "with_density was called inside a loop, a branch or a function with its own derivative. "
     "Make the draw before it, and pass it in"
@@ -75,6 +77,8 @@ def scored(fn: Callable[[], T]) -> tuple[T, Array]:
     traced, shapes = jax.make_jaxpr(fn, return_shape=True)()
     scores = [jnp.zeros(())]
     results = _evaluate(traced, [], scores)
+    # A constant must stay traced, or the checks on plain values would see it.
+    results = [each if checks.is_traced(each) else jnp.array(each) for each in results]
     return jax.tree.unflatten(jax.tree.structure(shapes), results), sum(scores[1:], scores[0])
 
 
@@ -87,12 +91,21 @@ def _evaluate(traced: Any, values: list[Any], scores: list[Array]) -> list[Any]:
     def read(atoms: Any) -> list[Any]:
         return [atom.val if hasattr(atom, "val") else known[atom] for atom in atoms]
 
+    originals, spent = list[Any](), dict[int, Array]()  # What was passed to `with_density`.
+
+    def refuse_originals(atoms: Any) -> None:
+        refuse(_ORIGINAL, [spent[id(atom)] for atom in atoms if id(atom) in spent])
+
     for operation in program.eqns:
         inputs = read(operation.invars)
+        if spent.keys() & set(map(id, operation.invars)):
+            refuse_originals(operation.invars)
         if name_given_by(operation) == SCORE:
             scores.append(jnp.sum(inputs[0]))
-            results = inputs
+            spent |= dict.fromkeys(map(id, originals), scores[-1])
+            results, originals = inputs, []
         elif name_given_by(operation) == DRAW:
+            originals += operation.invars
             results = lax.stop_gradient(inputs)
         elif not _declare(inner_operations(operation)):
             results = _alone(program, operation, known)
@@ -102,6 +115,7 @@ def _evaluate(traced: Any, values: list[Any], scores: list[Array]) -> list[Any]:
             refuse(_NESTED, inputs)
             results = _alone(program, operation, known)
         known.update(zip(operation.outvars, results, strict=True))
+    refuse_originals(program.outvars)
     return read(program.outvars)
 
 

@@ -36,14 +36,14 @@ def doubt(reason: str, values: Any) -> Array:
     return _on_derivative(partial(warnings.warn, message), values)
 
 
-def guard_draws(what: str, draw: Callable[[], Any]) -> None:
+def guard_draws(what: str, draw: Callable[[], Any], doubts: bool = True) -> None:
     """Catch a derivative in anything that moves a jump of this random function."""
     sure, doubtful = moving_a_jump(draw)
-    refuse(f"{what} jumps with this parameter, as a mixture does with its weight. {_DECLARE}", sure)
+    refuse(f"{what} jumps with this parameter, as a coin does with its bias. {_DECLARE}", sure)
     doubt(
         f"{what} compares a random number with this parameter, and so may jump. {_DECLARE}. If it "
         "is continuous, compare the lax.stop_gradient of both",
-        doubtful,
+        doubtful if doubts else (),
     )
 
 

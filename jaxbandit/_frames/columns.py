@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jaxbandit._frames.labels import merged
+
 
 def names_in(frame: pd.DataFrame, names: Any) -> list[Any]:
     """The column name or names as a list. A tuple is one name if the frame has such a column."""
@@ -48,5 +50,5 @@ def is_numeric(column: pd.Series) -> bool:
 
 def coded(frame: pd.DataFrame, names: list[Any]) -> tuple[np.ndarray, pd.Index]:
     """Each row's code, and the sorted combinations of these columns that the codes stand for."""
-    groups = frame.groupby([frame[name] for name in names], sort=True, observed=True)
+    groups = frame.groupby([merged(frame[name]) for name in names], sort=True, observed=True)
     return groups.ngroup().to_numpy(), groups.size().index

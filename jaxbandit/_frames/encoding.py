@@ -8,6 +8,7 @@ from pandas.api import types
 
 from jaxbandit._core.pytrees import float_dtype
 from jaxbandit._frames.columns import is_numeric, numbers
+from jaxbandit._frames.labels import case_twins, normal
 
 # The most values that a category may have. Each becomes a feature, and a linear policy's matrices
 # grow with the square of their number.
@@ -45,19 +46,15 @@ def refuse_lost_digits(features: np.ndarray, names: tuple[Hashable, ...]) -> Non
 def factorised(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's code, and the sorted levels. A missing value is a level of its own."""
     if not isinstance(column.dtype, pd.CategoricalDtype) and types.infer_dtype(column) == "string":
-        column = column.str.strip().str.normalize("NFKC")
-        spellings = column.dropna().drop_duplicates()
-        if len(twins := spellings[spellings.str.casefold().duplicated(keep=False)]):
-            raise ValueError(
-                f"column {column.name!r} has values that differ only in case, among {list(twins)}. "
-                "Spell them alike, or keep them apart with .astype('category')"
-            )
+        column = column.map({each: normal(each) for each in column.dropna().unique()})
+        if complaint := case_twins(column.name, column.unique()):
+            raise ValueError(complaint)
     return pd.factorize(column, sort=True, use_na_sentinel=False)
 
 
 def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        _refuse_if_no_category(column.dropna())
+        refuse_if_no_category(column.dropna())
     codes, levels = factorised(column)
     if len(levels) > _MOST_LEVELS:
         raise ValueError(
@@ -67,7 +64,7 @@ def _levels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     return codes, levels
 
 
-def _refuse_if_no_category(column: pd.Series) -> None:
+def refuse_if_no_category(column: pd.Series) -> None:
     """Refuse a column that looks like lists, dates, numbers held as text, or identifiers."""
     remedy = "or, if it does hold categories, say so with .astype('category')"
     if not column.map(types.is_hashable).all():

@@ -67,8 +67,11 @@ def regret_table(
     """
     checks.one_of("format", format, ("latex", "markdown"))
     checks.open_unit_interval("confidence", confidence)
+    figure = "Mean regret" if risk is None else f"{type(risk).__name__} of the regret"
     columns = {
-        title or "Regret": _column(regret_at(each, t), confidence, bold, risk)
+        title or ("Regret" if risk is None else figure): _column(
+            regret_at(each, t), confidence, bold, risk
+        )
         for title, each in problems_of(results, by).items()
     }
     rows = {
@@ -76,7 +79,6 @@ def regret_table(
         for label in itertools.chain(*columns.values())
     }
     header = ["Policy", *columns]
-    figure = "Mean regret" if risk is None else f"{type(risk).__name__} of the regret"
     caption = f"{figure} and its {100 * confidence:g}% interval"
     return _latex(header, rows, caption) if format == "latex" else _markdown(header, rows)
 
@@ -96,6 +98,7 @@ def _column(regret: xr.DataArray, confidence: float, bold: bool, risk: Any) -> d
     best = regret.isel(policy=mean.fillna(np.inf).argmin("policy"), drop=True)
     difference, low, _ = interval("", regret - best, confidence).values()
     marked = ((low <= 0) | (difference == 0)) & (bold and regret.sizes["policy"] > 1)
+    marked &= high.notnull() | (risk is None)  # Too few runs in a tail name no winner.
     cells = map(_Cell, *(each.values.ravel() for each in (mean, high - mean, marked)))
     return dict(zip(labels, cells, strict=True))
 

@@ -65,7 +65,9 @@ class ScoredState(NamedTuple):
 
 class GuardedPolicy(PolicyWrapper):
     def start(self, spec: Spec, **extras: Array) -> ScoredState:
-        return ScoredState(*scored(partial(super().start, spec, **extras)))
+        start = partial(super().start, spec, **extras)
+        self._guard_draws("start", start, extras)
+        return ScoredState(*scored(start))
 
     def inner_state(self, state: ScoredState) -> Any:
         return state.inner
@@ -84,7 +86,9 @@ class GuardedPolicy(PolicyWrapper):
     def learn(
         self, state: Any, features: Array, choice: Choice, reward: Array, **extras: Array
     ) -> Any:
-        state, score = scored(partial(super().learn, state, features, choice, reward, **extras))
+        learn = partial(super().learn, state, features, choice, reward, **extras)
+        self._guard_draws("learn", learn, extras)
+        state, score = scored(learn)
         moved = [each.theta for each in nodes_of(Estimate, state)], features, reward
         for estimator in nodes_of(Estimator, self.inner.declaration().estimators):
             if estimator._jumps(estimator.loss.smooth_curvature):
@@ -96,6 +100,10 @@ class GuardedPolicy(PolicyWrapper):
     def declare(self) -> Declaration:
         # What shows only at the end, such as a lock-in, is a poor policy and no wrong gradient.
         return Declaration(keeps_to_set=self.inner.declaration().keeps_to_set)
+
+    def _guard_draws(self, method: str, call: Callable[[], Any], extras: dict[str, Array]) -> None:
+        if "key" in extras:
+            guard_draws(f"what {type(self.inner).__name__} draws in `{method}`", call, doubts=False)
 
 
 class Scored(NamedTuple):
@@ -122,7 +130,23 @@ class ScoredEnv(EnvWrapper):
             refuse(_VOID, Env.undifferentiable(env, before, round))
         after, reward = env.respond(before, key, round, arm)
         likelihood = jnp.asarray(env.log_likelihood(before, round, arm, reward), float)
+        # It may say that nothing jumps, and yet give no likelihood for a draw that does.
+        what = f"what {type(env).__name__} draws in a round"
+        bare = not reaching(lambda: env.log_likelihood(before, round, arm, reward))
+        if bare:
+            paid = partial(env.respond, before, key, round, arm)
+            guard_draws(f"{what}, for which it has no log_likelihood,", paid, doubts=False)
+        if bare or _shows_otherwise(env):
+            guard_draws(what, lambda: env.observe(before, key, jnp.int32(0)), doubts=False)
         return Scored(after, likelihood, state.draws), reward
+
+
+def _shows_otherwise(env: Env) -> bool:
+    """Whether a wrapper makes an offer of which the likelihood that it forwards knows nothing."""
+    if not isinstance(env, EnvWrapper):
+        return False
+    own = overridden(type(env), since=EnvWrapper)
+    return "log_likelihood" not in own and ("observe" in own or _shows_otherwise(env.inner))
 
 
 def _doubt_heirs(part: Policy | Env, method: str, call: Callable[[], Any]) -> None:

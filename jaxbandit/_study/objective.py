@@ -153,6 +153,7 @@ def measure(
 ) -> Measured:
     Game.of(policy, env, horizon, feedback_every, record=())  # It checks them.
     checks.integer("runs", runs, minimum=1)
+    checks.random_key(key)
     checks.one_of("of", of, SIGNS)
     risk = other_than_mean(risk)
     game = ScoredGame.of(GuardedPolicy(policy), ScoredEnv(env), horizon, feedback_every, _RECORD)

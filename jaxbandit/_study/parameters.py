@@ -35,6 +35,9 @@ class Parameters:
         leaves, self._structure = jax.tree.flatten(params)
         self._leaves = self.by_name(params)
         tuned = {name: v for name, v in self._leaves.items() if eqx.is_inexact_array_like(v)}
+        # A policy's range of rewards is a fact about the problem, and no setting to learn.
+        ranges = {name for name in tuned if name.rpartition(".")[2] == "reward_range"}
+        tuned = {n: v for n, v in tuned.items() if n not in ranges - plain - set(bounds)}
         if not tuned or reserved in tuned or len(self._leaves) < len(leaves):
             raise ValueError(
                 f"params must hold a float, and distinct names other than {reserved!r}"
@@ -144,6 +147,8 @@ class _Range(NamedTuple):
         checks.finite(name, value)
         if bounds is None:
             return cls(0 if np.all(value > 0) else None, 0 if np.all(value < 0) else None)
+        if np.asarray(bounds, object).shape != (2,):
+            raise ValueError(f"the bounds of {name} must be a pair (low, high), got {bounds!r}")
         span = cls(*(None if end is None or np.isinf(end) else end for end in bounds))
         if not np.all(np.isfinite(span.to_free(value))):
             raise ValueError(f"{name} must start strictly inside its bounds {bounds}, got {value}")

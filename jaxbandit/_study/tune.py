@@ -111,7 +111,8 @@ def tune(
         build: A function that returns `(policy, env)`. It is called as `build(**params)`, or as
             `build(params)` if `params` is not a dict.
         params: The starting values: a dict of numbers, arrays or pytrees, such as a network or a
-            policy, or one pytree. In a pytree, every float and every array of floats is tuned.
+            policy, or one pytree. In a pytree, every float and every array of floats is tuned,
+            but for a `reward_range` that `bounds` does not name.
         key: A JAX random key, from which all runs are drawn.
         horizon: The number of rounds in a run.
         runs: The number of runs from which each step estimates the gradient.
@@ -160,7 +161,11 @@ def tune(
     held_out_runs = max(4 * runs, 256) if held_out_runs is None else held_out_runs
     checks.integer("held_out_runs", held_out_runs, minimum=2)
     space = Parameters(params, bounds or {}, reserved=of)
-    space.given_to(build, params)
+    checks.random_key(key)
+    if not isinstance(built := space.given_to(build, params), tuple | list) or len(built) != 2:
+        raise TypeError(f"build must return (policy, env), got a {type(built).__name__}")
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise TypeError(f"optimizer must be such as optax.adam(0.01), got {optimizer!r}")
     direction, risk = SIGNS[of] if adversary else -SIGNS[of], other_than_mean(risk)
 
     def play(free: Free, key: Array) -> Measured:

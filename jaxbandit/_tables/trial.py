@@ -10,9 +10,20 @@ import pandas as pd
 
 from jaxbandit._frames.columns import coded
 from jaxbandit._tables import slips
-from jaxbandit._tables.sheets import FIRST, Source, read_cells
+from jaxbandit._tables.account import Account, listed
+from jaxbandit._tables.delimited import read_delimited
+from jaxbandit._tables.source import FIRST, Source
 from jaxbandit._tables.totals import add_up, named_like_totals
-from jaxbandit._tables.values import as_labels, as_numbers, number_of, numbers_in, spelling, tidy
+from jaxbandit._tables.values import (
+    as_labels,
+    as_numbers,
+    number_of,
+    numbers_in,
+    same_number,
+    spelling,
+    tidy,
+)
+from jaxbandit._tables.workbooks import SUFFIXES, read_workbook
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # How many classes a numeric context is cut into, unless --classes says. More would leave fewer rows
@@ -45,26 +56,29 @@ def read_trial(source: Source, options: TrialOptions) -> Trial:
     if len(set(map(str if options.exact_labels else spelling, named))) < len(named):
         raise ValueError("--arm, --reward, --context and --block must name different columns")
     tests = [_Test.of(text) for text in options.where]
-    cells, sep = read_cells(source, [*named, *(each.column for each in tests)])
+    if (suffix := source.path.suffix.lower()) == ".numbers":
+        raise ValueError(f"{suffix} files are not read. Save {source.path} as .xlsx or as CSV")
+    account, read = Account(), read_workbook if suffix in SUFFIXES else read_delimited
+    cells, points_may_group = read(source, [*named, *(each.column for each in tests)], account)
 
     def numbers(text: pd.Series) -> pd.Series:
-        return as_numbers(text, source.decimal, sep, options.missing)
+        return as_numbers(text, source.decimal, points_may_group, options.missing)
 
-    cells, notes = _without_totals(cells, options)
-    everything = cells = _filled_down(cells, options, tests)
+    everything = cells = _filled_down(_without_totals(cells, options, account), options, tests)
     unknown = cells.index[:0]  # Rows that fail a test only because its cell is blank.
     for test in tests:
         text = cells[test.column]
         if test.sign in _ORDERS:
             kept = test.ordered(numbers(text))
         else:
-            kept = test.equal(everything[test.column])[cells.index]
+            kept = test.equal(everything[test.column], account)[cells.index]
         if not kept.any():
             raise ValueError(f"no row is left by --where {''.join(test)!r}")
         unknown = unknown.union(cells.index[~kept & _is_blank(text)])
         cells = cells[kept]
     if tests:
-        notes.append(f"{len(cells):,} of {len(everything):,} rows meet --where.")
+        others = everything.index.difference(cells.index)
+        account.say(f"{len(cells):,} of {len(everything):,} rows meet --where.", covering=others)
 
     labels = {n: as_labels(cells[n], options.missing, options.exact_labels) for n in named[1:]}
     # A row of units, or a footnote, has no arm. Its other cells need not be numbers.
@@ -72,10 +86,12 @@ def read_trial(source: Source, options: TrialOptions) -> Trial:
     rewards = numbers(cells.loc[parts.index, options.reward]).dropna()
     if rewards.empty:
         raise ValueError(f"no row has all of {named}")
-    if len(dropped := cells.index.difference(rewards.index).union(unknown)):
-        notes.append(f"Left out for a missing value: {_listed(dropped)}.")
+    dropped = cells.index.difference(rewards.index).union(unknown)
+    account.leave_out("Left out for a missing value: {}.", dropped)
     parts = parts.loc[rewards.index].apply(lambda column: column.cat.remove_unused_categories())
-    notes += _slips(rewards, parts[list(options.arm)], options.exact_labels)
+    notes = account.closed(used=rewards.index) + _slips(
+        rewards, parts[list(options.arm)], options.exact_labels
+    )
 
     for name in options.context:
         if _is_measured(parts[name], options.classes):
@@ -104,14 +120,17 @@ class _Test(NamedTuple):
             raise ValueError(f"--where needs a plain number after {self.sign}, got {self.value!r}")
         return _ORDERS[self.sign](numbers, bound)
 
-    def equal(self, text: pd.Series) -> pd.Series:
+    def equal(self, text: pd.Series, account: Account) -> pd.Series:
         """Which cells pass = or !=. The value may be several between bars, spelt in any way."""
         cells, found = pd.Series(text.unique()), []
         tidied = cells.map(tidy)
         for value in map(tidy, self.value.split("|")):
             same = tidied.map(spelling) == spelling(value)
-            for mark in ".,":
-                same |= tidied.apply(number_of, mark=mark) == number_of(value)
+            equal = tidied.apply(same_number, value=value)
+            if not same.any():
+                same = equal
+            elif others := tidied[equal & ~same].tolist():
+                account.say(f"--where takes {value!r} as a label, which differs from {others}.")
             if not same.any():
                 raise ValueError(
                     f"--where: column {self.column!r} never holds {value!r}. It has "
@@ -121,17 +140,19 @@ class _Test(NamedTuple):
         return text.isin(found) != (self.sign == "!=")
 
 
-def _without_totals(cells: pd.DataFrame, options: TrialOptions) -> tuple[pd.DataFrame, list[str]]:
+def _without_totals(cells: pd.DataFrame, options: TrialOptions, account: Account) -> pd.DataFrame:
     """Drop the rows with a label such as "Total", and say so.
 
     Such a word may also be a real label. So several such rows are dropped only if they add up.
     """
     labels = cells[[FIRST, *options.arm, *options.block, *options.context]]
     if options.exact_labels or not len(rows := labels.index[named_like_totals(labels)]):
-        return cells, []
+        return cells
     if len(rows) > 1 and not add_up(rows, cells[options.arm[0]], cells[options.reward]):
-        return cells, [f"Kept, though labelled like totals: {_listed(rows)}. See --where."]
-    return cells.drop(rows), [f"Left out as totals: {_listed(rows)}."]
+        account.point_out("Kept, though labelled like totals: {}. See --where.", rows)
+        return cells
+    account.leave_out("Left out as totals: {}.", rows)
+    return cells.drop(rows)
 
 
 def _slips(rewards: pd.Series, arms: pd.DataFrame, exact_labels: bool) -> list[str]:
@@ -139,12 +160,12 @@ def _slips(rewards: pd.Series, arms: pd.DataFrame, exact_labels: bool) -> list[s
     notes = []
     if len(outliers := slips.outliers(rewards)):
         notes.append(
-            f"Kept, though far from the other results: {_listed(outliers.index)}. Is "
+            f"Kept, though far from the other results: {listed(outliers.index)}. Is "
             f"{outliers.iloc[0]:g} a slip, in another unit, or a mark for --missing?"
         )
     for name in [] if exact_labels else arms:
         for label, twin in slips.misspelt(arms[name]).items():
-            rows = _listed(arms.index[arms[name] == label])
+            rows = listed(arms.index[arms[name] == label])
             notes.append(f"Kept as its own arm: {label!r}, in {rows}. Should it be {twin!r}?")
     return notes
 
@@ -170,7 +191,7 @@ def _filled_down(cells: pd.DataFrame, options: TrialOptions, tests: list[_Test])
 
 
 def _is_blank(text: pd.Series) -> pd.Series:
-    return text.isin([cell for cell in text.unique() if not cell.strip()])
+    return text.isin([cell for cell in text.unique() if not tidy(cell)])
 
 
 def _is_measured(context: pd.Series, classes: int | None) -> bool:
@@ -201,10 +222,3 @@ def _joined(parts: pd.DataFrame) -> pd.Series:
     if len(set(names)) < len(names):
         raise ValueError(f"two combinations of {list(parts)} read alike. Remove ' / ' from a label")
     return pd.Series(pd.Categorical.from_codes(codes, names), parts.index)
-
-
-def _listed(rows: pd.Index) -> str:
-    shown = ", ".join(map(str, rows[:10]))
-    if len(rows) == 1:
-        return f"row {shown}"
-    return f"rows {shown}" + (f" and {len(rows) - 10:,} more" if len(rows) > 10 else "")

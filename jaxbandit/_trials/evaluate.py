@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxbandit._core import checks
 from jaxbandit._frames.columns import check_columns, numbers, refuse_missing
+from jaxbandit._frames.labels import merged, normal
 from jaxbandit._frames.propensities import for_each_row, propensities, warn_if_too_frequent
 from jaxbandit._trials.plausible import FEW, Pooled, bootstrap_rows
 from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
@@ -94,8 +95,9 @@ def evaluate(
     rewards = numbers(log[reward])
     check_rewards(f"column {reward!r}", rewards, risk)
     probabilities = propensities(log, propensity)
-    warn_if_too_frequent(log[arm], probabilities)
-    weights = _targets(log, arm, target) / probabilities
+    arms = merged(log[arm])
+    warn_if_too_frequent(arms, probabilities)
+    weights = _targets(log, arms, target) / probabilities
     if not weights.any():
         raise ValueError("the target would have chosen no row's arm, so the log says nothing of it")
 
@@ -110,14 +112,20 @@ def evaluate(
     return Evaluation._make(map(float, figures))
 
 
-def _targets(log: pd.DataFrame, arm: Hashable, target: Any) -> np.ndarray:
+def _targets(log: pd.DataFrame, arms: pd.Series, target: Any) -> np.ndarray:
     """The probability that the target would choose each row's arm."""
     if isinstance(target, Mapping):
-        if unknown := [each for each in target if target[each] and each not in set(log[arm])]:
-            raise ValueError(f"the target plays {unknown}, which column {arm!r} never holds")
+        played = set(arms)
+        spelt = {normal(each): each for each in played}
+        names = {each: each if each in played else spelt.get(normal(each)) for each in target}
+        if unknown := [each for each in target if target[each] and names[each] is None]:
+            raise ValueError(f"the target plays {unknown}, which column {arms.name!r} never holds")
         total = sum(target.values())
         checks.number("the total of target", total, "1", lambda p: np.isclose(p, 1, atol=1e-3))
-        target = [target.get(each, 0) for each in log[arm]]
+        shares = dict.fromkeys(played | {None}, 0.0)
+        for each, share in target.items():
+            shares[names[each]] += share
+        target = [shares[each] for each in arms]
     chances = for_each_row(log, "target", target(log) if callable(target) else target)
     checks.entries("target", chances, "a probability from 0 to 1", lambda p: (p >= 0) & (p <= 1))
     return chances

@@ -92,7 +92,7 @@ class Replay(Env):
         check_columns(log, [arm, reward, *columns])
         refuse_missing(log[arm], log[arm].isna())
         odds, (codes, arms) = propensities(log, propensity), factorised(log[arm])
-        warn_if_too_frequent(log[arm], odds)
+        warn_if_too_frequent(pd.Series(arms[codes]), odds)
         # The 1% of slack lets through propensities that were rounded up, such as 0.334.
         if odds.min() > 1.01 / len(arms):
             raise ValueError(

@@ -13,6 +13,7 @@ from jax import Array
 from jaxbandit import datasets
 from jaxbandit._core.pytrees import take
 from jaxbandit._frames.columns import check_columns, coded, names_in, numbers, refuse_missing
+from jaxbandit._frames.labels import merged
 from jaxbandit._numerics.risk import risk
 from jaxbandit.envs import _draws
 from jaxbandit.envs._base import Env, Round
@@ -99,7 +100,7 @@ class Table(Env):
             refuse_missing(frame[name], frame[name].isna())
         rewards = numbers(frame[reward])
         check_rewards(f"column {reward!r}", rewards, loss)
-        arm_codes, arms = pd.factorize(frame[arm], sort=True)
+        arm_codes, arms = pd.factorize(merged(frame[arm]), sort=True)
         context_codes, contexts = coded(frame, by) if by else (0, [None])
         cells, shape = context_codes * len(arms) + arm_codes, (len(contexts), len(arms))
 

@@ -15,7 +15,7 @@ class EnvWrapper(Wrapper, Env):
 
     It forwards every method and attribute. If you override `observe`, it no longer promises
     `fixed_actions` or `one_hot_actions`. If you override `respond`, gradients in the environment
-    are refused until you also write `undifferentiable`.
+    are refused until you also write `undifferentiable`, and for discrete rewards `log_likelihood`.
 
     The inner environment pays by the round that `observe` returned. So new `values` move both the
     regret and the rewards, while a change in `respond` moves only the rewards.

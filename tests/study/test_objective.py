@@ -292,3 +292,56 @@ def test_bad_arguments_are_named():
         jb.objective(jb.Uniform(), COINS, KEY, 4, 4, of="loss")
     with pytest.raises(TypeError, match="risk must be"):
         jb.objective(jb.Uniform(), COINS, KEY, 4, 4, risk=0.1)
+
+
+class Costly(jb.EnvWrapper):
+    def respond(self, state, key, round, arm):
+        state, reward = self.inner.respond(state, key, round, arm)
+        return state, reward - 0.1
+
+    def undifferentiable(self, state, round):
+        return ()
+
+
+class Sleepy(jb.EnvWrapper):
+    awake: float
+
+    def observe(self, state, key, t):
+        mask = jnp.array([jax.random.bernoulli(key, self.awake), True])
+        return super().observe(state, key, t)._replace(mask=mask)
+
+
+class StartsByChance(Noisy):
+    def start(self, spec, key):
+        return jax.random.bernoulli(key, self.first)
+
+
+class LearnsByChance(Noisy):
+    def learn(self, state, features, choice, reward, key):
+        return jax.random.bernoulli(key, self.later)
+
+
+def dropping(key, x):
+    draw = x + jax.random.normal(key)
+    jb.with_density(draw, lambda draw: norm.logpdf(draw, x))
+    return jax.nn.sigmoid(draw)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: (jb.Uniform(), Costly(jb.envs.Bernoulli([x, 0.4]))),
+        lambda x: (jb.Uniform(), jb.EnvWrapper(Sleepy(COINS, x))),
+        lambda x: (StartsByChance(x, 0.0, 0.5), COINS),
+        lambda x: (LearnsByChance(0.5, 0.0, x), COINS),
+        on_prior(dropping),
+    ],
+)
+def test_a_draw_whose_jumps_nothing_accounts_for_is_refused(build):
+    with pytest.raises(ValueError, match=r"would be wrong.*with_density"):
+        slope(build, of="reward")
+
+
+def test_a_measure_that_ignores_its_weights_is_refused_under_jit_too():
+    with pytest.raises(ValueError, match="heed its weights"):
+        jax.jit(lambda: jb.risk(jb.risks.from_function(lambda x, _: jnp.mean(x)), [1.0]))()

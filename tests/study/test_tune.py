@@ -80,3 +80,9 @@ def test_the_default_optimiser_comes_near_the_optimum(name, seed):
     print(f"{name}, seed {seed}: {value:.3f}")
     assert value >= target if risk else value <= target
     assert abs(tuned.value - value) < 4 * tuned.error
+
+
+def test_a_whole_policy_keeps_its_range_of_rewards():
+    tuned = jb.tune(lambda it: (it, COINS), jb.SoftElim(2.0), KEY, 30, 256, 8)
+    assert tuned.policy.reward_range.tolist() == [0, 1]
+    assert tuned.policy.w < 1

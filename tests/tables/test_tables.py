@@ -1,11 +1,14 @@
 """Tables as people save and type them."""
 
+import collections
 import re
 
+import numpy as np
 import openpyxl
 import pytest
 
-from jaxbandit._tables import rows, sheets
+from jaxbandit._tables import rows
+from jaxbandit._tables.source import Source
 from jaxbandit._tables.trial import TrialOptions, read_trial
 
 CLEAN = "rate,grain yield\n0,1.5\n48,0.25\n0,2.5\n144,9\n"
@@ -17,9 +20,9 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 def read(tmp_path, content, name="trial.csv", **options):
     if content is not None:
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    of_file = {key: options.pop(key) for key in list(options) if key in sheets.Source._fields}
+    of_file = {key: options.pop(key) for key in list(options) if key in Source._fields}
     columns = TrialOptions(**{"arm": ["rate"], "reward": "grain yield"} | options)
-    return read_trial(sheets.Source(tmp_path / name, **of_file), columns)
+    return read_trial(Source(tmp_path / name, **of_file), columns)
 
 
 def column(*cells):
@@ -56,7 +59,7 @@ def test_usual_files_give_the_clean_rows(tmp_path, content, options):
     frame, notes = read(tmp_path, content, **options)
     assert frame.to_numpy().tolist() == ROWS
     assert frame["arm"].cat.categories.tolist() == ["0", "48", "144"]
-    assert notes == []
+    assert all(note.startswith(("Passed over", "Left out as comm", "A quoted")) for note in notes)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +91,8 @@ def test_numbers_as_they_are_written(tmp_path, cells, values):
 )
 def test_the_header_is_told_from_a_title_with_the_same_words(tmp_path, content):
     frame, notes = read(tmp_path, content, reward="yield")
-    assert (frame.to_numpy().tolist(), notes) == ([["0", 1], ["48", 2], ["96", 3]], [])
+    assert frame.to_numpy().tolist() == [["0", 1], ["48", 2], ["96", 3]]
+    assert all(note.startswith(("Passed over", "Left out as comments")) for note in notes)
 
 
 def test_what_is_left_out_is_listed_by_row(tmp_path):
@@ -168,7 +172,13 @@ def test_labels_that_only_look_missing_or_different(tmp_path):
         (CLEAN, {"where": ["rate=96"]}, "never holds '96'"),
         (CLEAN, {"where": ["rate>200"]}, "no row is left"),
         (CLEAN, {"name": "trial.xlsx"}, "not an .xlsx workbook"),
-        (CLEAN, {"name": "trial.xls"}, "as .xlsx or as CSV"),
+        (CLEAN, {"name": "trial.xls"}, "not an .xls workbook"),
+        (CLEAN, {"name": "trial.numbers"}, "as .xlsx or as CSV"),
+        (CLEAN + "0,#DIV/0!\n", {}, "the error #DIV/0!"),
+        ("n,rate,grain yield\n1,a,1\n2,#REF!,2\n", {}, "row 3 of column 'rate' holds the error"),
+        (column("985", "1.040"), {}, "may be 1.04 or 1040"),
+        ("rate\tgrain yield\twet\na\t9\t14,2\nb\t1.040\t15\n", {}, "may be 1.04 or 1040"),
+        (NOTED.replace("wet", '"lodged, wet').replace("late", 'height 30"'), {}, 'row 2 has a "'),
         ("rate,grain yield\n", {}, "no rows"),
         ("", {}, "it is empty"),
     ],
@@ -234,3 +244,56 @@ def test_likely_slips_are_kept_and_pointed_out(tmp_path):
 def test_a_column_named_without_its_unit_is_suggested(tmp_path):
     with pytest.raises(ValueError, match=r'Did you mean "Yield \(t/ha\)"'):
         read(tmp_path, CLEAN.replace("grain yield", "Yield (t/ha)"), reward="yield")
+
+
+def test_every_line_is_used_or_listed(tmp_path):
+    content = "Wheat\n\n" + CLEAN + "#48,7\nrate,grain yield\n# the end\n"
+    frame, notes = read(tmp_path, content)
+    assert frame.to_numpy().tolist() == ROWS
+    assert notes == [
+        "Passed over above the header: row 1.",
+        "Passed over as the header again: row 9.",
+        "Left out as comments: rows 8, 10.",
+    ]
+    frame, notes = read(tmp_path, "rate,grain yield,notes\nred,1,\n#ff0000,2\nred,3,wet\n#red,4,\n")
+    assert frame.to_numpy().tolist() == [["red", 1], ["#ff0000", 2], ["red", 3]]
+    assert notes == ["Left out as comments: row 5.", "Kept, though they start with #: row 3."]
+
+
+def test_where_takes_a_label_as_it_is_written(tmp_path):
+    ids = 10**17 + 1, 10**17 + 2
+    content = f"rate,version,grain yield\n{ids[0]},1.1,1\n{ids[1]},1.10,2\n"
+    frame, notes = read(tmp_path, content, where=["version=1.10"])
+    assert frame["reward"].tolist() == [2]
+    assert "differs from ['1.1']" in notes[0]
+    assert read(tmp_path, content, where=[f"rate={ids[0]}"]).frame["reward"].tolist() == [1]
+    assert read(tmp_path, content).frame["arm"].nunique() == 2
+
+
+NOTES = "", "wet", '"lodged, wet', 'height 30"', '"', '"a, b"', '5" of rain', '"two\nlines"', "# x"
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+def test_a_messy_table_never_gives_a_wrong_count_or_mean_in_silence(tmp_path, sep):
+    rng, outcomes = np.random.default_rng(0), collections.Counter()
+    for _ in range(300):
+        lines, truth = [sep.join(["rate", "grain yield", "notes"])], []
+        for _ in range(rng.integers(3, 12)):
+            value, arm = rng.integers(1, 200) * rng.choice([1, 10]) / 10, rng.choice(["a", "#b"])
+            number = f"{value:g}".replace(".", "," if rng.random() < 0.03 else ".")
+            cells = [arm, number, rng.choice(NOTES) if rng.random() < 0.25 else ""]
+            slip = rng.choice(["none", "short", "long", "comment"], p=[0.85, 0.05, 0.05, 0.05])
+            slip = "none" if "," in number else slip  # Both at once would make a valid row.
+            cells = cells[:2] if slip == "short" else [*cells, ""] if slip == "long" else cells
+            lines.append("# " * (slip == "comment") + sep.join(cells))
+            truth += [] if slip == "comment" else [value]
+        try:
+            frame, notes = read(tmp_path, "\n".join(lines))
+        except ValueError:
+            outcomes["refused"] += 1
+            continue
+        right = frame["reward"].tolist() == truth
+        outcomes["right" if right else "listed"] += 1
+        assert right or any(note.startswith(("Left out", "A quoted")) for note in notes), lines
+    assert outcomes["right"] > 100
+    assert outcomes["listed"] < 10
