@@ -21,6 +21,7 @@ RETURNED = {
     "estimators.Estimate",
     "experiments.Experiment",
     "experiments.Reproduction",
+    "theory.BayesOptimum",
 }
 
 

@@ -75,15 +75,15 @@ def test_a_lock_in_is_seen_through_contexts_an_intercept_and_softmax():
             jb.simulate(policy, env, 300, 10)
 
 
-def test_thompsons_gradient_error_names_what_works():
-    def build(sigma):
-        return jb.Thompson(Mean(), sigma=sigma), jb.envs.Gaussian([0, 1])
+def test_the_gradient_error_of_a_random_policy_names_what_works():
+    def build(gamma):
+        return jb.SquareCB(Mean(), gamma=gamma), jb.envs.Gaussian([0, 1])
 
     with pytest.raises(ValueError, match="Compare its settings with sweep") as error:
-        jax.eval_shape(jax.grad(lambda sigma: jb.expected_regret(*build(sigma), KEY, 5, 2)), 1.0)
+        jax.eval_shape(jax.grad(lambda gamma: jb.expected_regret(*build(gamma), KEY, 5, 2)), 1.0)
     assert "Softmax" not in str(error.value)
     with pytest.warns(UserWarning, match="edge"):
-        assert jb.best_point(jb.sweep(build, {"sigma": [1, 30]}, 100, 20)).sigma.item() == 1
+        assert jb.best_point(jb.sweep(build, {"gamma": [0.01, 3]}, 100, 20)).gamma.item() == 3
 
 
 @pytest.mark.slow
