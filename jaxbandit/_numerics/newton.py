@@ -44,8 +44,9 @@ class _Search(NamedTuple):
     iterations: Array
 
     def converged(self) -> Array:
-        stalled = (self.idle >= _PATIENCE) & (self.error <= stalled_error(self.theta.dtype))
-        return (self.error <= 1) | stalled
+        # Around a kink, rounding can also make a cycle in which the gradient keeps halving.
+        stalled = (self.idle >= _PATIENCE) | (self.iterations >= _MAX_ITERATIONS)
+        return (self.error <= 1) | (stalled & (self.error <= stalled_error(self.theta.dtype)))
 
 
 def newton(objective: Objective, reg: Real, start: Array, guess: Expansion | None) -> Solution:

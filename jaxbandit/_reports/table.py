@@ -1,6 +1,5 @@
 """The final regret as a table for a paper, in LaTeX or Markdown."""
 
-import functools
 import itertools
 import math
 import re
@@ -20,6 +19,9 @@ from jaxbandit.risks import Risk
 # Combining accents, with their commands in mathematics. Letters such as θ̂ or x̄ have no single
 # character, so LaTeX has no way to set them in text.
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0305": "bar", "\u0307": "dot"}
+_CYRILLIC = re.compile(
+    "[\u0400-\u04ff]+"
+)  # LaTeX reads it as it is, in a font encoding of its own.
 
 
 class _Cell(NamedTuple):
@@ -119,13 +121,18 @@ def _rounded(cell: _Cell, bold: str) -> list[str]:
 
 
 def _latex_text(label: str) -> str:
-    encode = functools.partial(unicode_to_latex, unknown_char_warning=False)
+    def encode(text: str) -> str:
+        parts = re.split(f"({_CYRILLIC.pattern})", text)
+        parts[::2] = [unicode_to_latex(each, unknown_char_warning=False) for each in parts[::2]]
+        return "".join(parts)
+
     label = unicodedata.normalize("NFC", " ".join(label.split()))
     first, *rest = re.split(f"(.)([{''.join(_ACCENTS)}])", label)
     escaped = encode(first) + "".join(
         rf"\ensuremath{{\{_ACCENTS[accent]}{{{encode(letter)}}}}}{encode(after)}"
         for letter, accent, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True)
     )
+    escaped = _CYRILLIC.sub(r"{\\fontencoding{T2A}\\selectfont \g<0>}", escaped)
     # Braces keep a rule or a line break from reading a leading [ or * as its argument, and keep --
     # from becoming a dash.
     escaped = re.sub(r"^[\[*]|-(?=-)", r"{\g<0>}", escaped)
@@ -138,8 +145,13 @@ def _latex(header: list[str], rows: dict[str, list[_Cell]], caption: str) -> str
         return "$" + r" \pm ".join(parts) + "$" if parts else "--"
 
     body = [[_latex_text(label), *map(number, cells)] for label, cells in rows.items()]
+    labels = "".join([*header, *rows])
+    encodings = "T2A,T1" if _CYRILLIC.search(labels) else "T1"
+    fonts = (
+        "" if labels.isascii() else rf" \usepackage[{encodings}]{{fontenc}} \usepackage{{amssymb}}"
+    )
     lines = [
-        rf"% {caption}. Needs \usepackage{{booktabs}}.",
+        rf"% {caption}. Needs \usepackage{{booktabs}}{fonts}.",
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
         r"\toprule",
         " & ".join(map(_latex_text, header)) + r" \\",

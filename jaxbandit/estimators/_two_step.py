@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 from jaxbandit._core.pytrees import Real, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._core.traits import Reduction
-from jaxbandit._numerics.arrow import Gram
+from jaxbandit._numerics.arrow import Gram, is_last
 from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.erm import Problem
 from jaxbandit._numerics.linalg import dot
@@ -106,11 +106,12 @@ class TwoStep(OneStep):
         """Refit the quantile or the mean, and then the pseudo-rewards that it gives."""
         history, (first, alike) = super()._seen(fit), self._rescaled(fit)
         second = self._problem(history.y.dtype)
-        problem = Problem(_first_loss(self.risk, first), second.reg, second.prior)
+        loss = _first_loss(self.risk, first)
 
         def of_block(block: Array | None, start: Array) -> tuple[Array, Array]:
-            objective = Partial(History.expand, history, problem.loss, block)
-            solution = problem.minimise(objective, start)
+            ridge = jnp.maximum(second.reg, _least_ridge(history, first, block))
+            objective = Partial(History.expand, history, loss, block)
+            solution = Problem(loss, ridge, second.prior).minimise(objective, start)
             return solution.theta, solution.converged
 
         theta, converged = map_blocks(of_block, first.theta)
@@ -180,6 +181,24 @@ class _RoundedPinball(Loss):
         tilt = 1 - 2 * self.level
         z = jnp.subtract(y, xi) / self.width + tilt * lax.rsqrt(1 - tilt**2)
         return self.scale * self.width * (jnp.sqrt(1 + z**2) - tilt * z) / 2
+
+
+def _least_ridge(history: History, first: FirstFit, block: Array | None) -> Array:
+    """For each column, a ridge that stays above the rounding error of the first fit's Hessian.
+
+    Rewards that repeat all lie in the kink, whose curvature is far above that of the second fit.
+    """
+
+    def squares(x: Columns, y: Array, weight: Array, used: Array) -> Array:
+        return jax.tree.map(_squared, x).sum(jnp.where(used, weight, 0))
+
+    sizes = history.total(squares, block, jnp.zeros(history.x.dim, history.y.dtype))
+    rounding = jnp.finfo(sizes.dtype).eps * sizes * first.sparsity / first.width / 2
+    return jnp.where(is_last(sizes), 0, 16 * rounding)  # The intercept stays free.
+
+
+def _squared(leaf: Array) -> Array:
+    return leaf**2 if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
 
 def _reduction(risk: Risk) -> Reduction:

@@ -235,10 +235,10 @@ def test_a_new_arm_gets_some_of_a_batch_and_not_all():
 
 
 @pytest.mark.parametrize("per_arm", [False, pytest.param(True, marks=pytest.mark.validate)])
-def test_a_first_batch_omits_no_arm(per_arm):
-    env, policy = jb.envs.Gaussian(np.zeros(4)), jb.AutoBandit(Mean(), per_arm=per_arm)
-    arms = jb.simulate(policy, env, 8, 200, record="action", feedback_every=8).action.values[0]
-    assert np.eye(4)[arms].sum(axis=1).min() >= 1
+def test_a_first_batch_is_shared_evenly(per_arm):
+    env, policy = jb.envs.Gaussian(np.zeros(6)), jb.AutoBandit(Mean(), per_arm=per_arm)
+    arms = jb.simulate(policy, env, 24, 200, record="action", feedback_every=24).action.values[0]
+    assert (np.eye(6)[arms].sum(axis=1) == 4).all()
 
 
 def test_a_model_for_each_arm_does_as_well_as_features_in_blocks(fewer):

@@ -252,9 +252,12 @@ def test_labels_are_escaped():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_table_compiles(tmp_path):
-    table = jb.regret_table(results_of(growing(6, 6, 3, 1), policy=HOSTILE, env=HOSTILE))
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+@pytest.mark.parametrize("labels", [HOSTILE, ["Łąka «Þ»", "ℝ ≤ θ̂"], ["Пшеница ё 5%", "Ґрунт"]])
+def test_the_latex_table_compiles_with_the_packages_that_it_names(tmp_path, labels):
+    count = len(labels)
+    table = jb.regret_table(results_of(growing(count, count, 3, 1), policy=labels, env=labels))
+    packages = table.splitlines()[0].partition("Needs ")[2].rstrip(".")
+    start = rf"\documentclass{{article}}{packages}\begin{{document}}"
     (tmp_path / "paper.tex").write_text(start + table + r"\end{document}", encoding="utf-8")
     command = "pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

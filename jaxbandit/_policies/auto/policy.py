@@ -144,7 +144,8 @@ class AutoBandit(Policy):
         estimates, leverages = estimator.predict(estimate, x), estimator.widths(estimate, x) ** 2
         variances *= reward_per_xi(self.loss, estimates) ** 2
         estimates = in_units_of_reward(self.loss, estimates)
-        return explore(key, estimates, variances, leverages, mask, state.noise, state.pending)
+        counts = state.pending, state.learnt
+        return explore(key, estimates, variances, leverages, mask, state.noise, *counts)
 
     def commit(self, state: AutoState, features: Array, choice: Choice) -> AutoState:
         sample, sound = self._sample(state, features, choice, 0.0)

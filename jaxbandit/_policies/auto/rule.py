@@ -50,6 +50,7 @@ def explore(
     mask: Bool[Array, " K"],
     noise: Residuals,
     pending: Int[Array, ""],
+    learnt: Int[Array, ""],
 ) -> Choice:
     """Choose an action from the estimates of their risks, and the variances of those estimates.
 
@@ -81,6 +82,8 @@ def explore(
         unknown = jnp.minimum(unknown, 1 / jnp.maximum(noise.sizes, 1))
     weight = luck * unknown * (1 - 1 / neglect) / (arms * noise.width**2)
     scores = nan_if_overflowed(z * errors + weight * reach - gaps)
+
+    scores = jnp.where(learnt == 0, scores + leverages, scores)  # With no reward yet, take turns.
 
     untried = mask & (leverages > jnp.maximum(_UNTRIED * noise.width, _LESS_TRIED * leaders))
     forced = jnp.any(untried)
