@@ -68,8 +68,10 @@ def rewards(ledger: Ledger, id: Any, reward: Any, again: bool) -> dict[int, floa
         )
     paid: dict[int, float] = {}
     for each, value in zip(ids(ledger, given), values.tolist(), strict=True):
-        if each in paid or (each in ledger.rewards and not again):
-            earlier = paid.get(each, ledger.rewards.get(each))
+        if each in paid:
+            raise ValueError(f"choice {each} already has a reward in this call, {paid[each]}")
+        if each in ledger.rewards and not again:
+            earlier = ledger.rewards[each]
             raise ValueError(f"choice {each} already has a reward, {earlier}. See correct")
         if again and each not in ledger.rewards:
             raise ValueError(f"choice {each} has no reward to correct. Give it with learn")

@@ -81,18 +81,20 @@ class Encoding:
 
     def __init__(self) -> None:
         self.is_text: dict[str, bool] | None = None
-        self.coded: set[str] = set()  # The columns that began as categories.
+        # The columns that have come as categories, and whether their values are text.
+        self.coded: dict[str, bool] = {}
         self.places: dict[tuple[Any, ...], int] = {}  # (column,) or (column, label) to index.
 
     def read(self, rows: list[Context]) -> list[Context]:
         """New rows, checked, and with each value of the kind that its column has had."""
         if self.is_text is None:
-            (begun := Encoding()).include(rows[0])
+            # A missing label does not show whether its column holds text or codes.
+            (begun := Encoding()).include(_first_known(rows))
             _doubt_labels(rows := list(map(begun._read, rows)))
             return rows
         read = list(map(self._read, rows))
         new = {key for row in read for key, _ in _entries(row)} - self.places.keys()
-        for name in {key[0] for key in new} - self.coded:
+        for name in {key[0] for key in new} - self.coded.keys():
             known = [key[1] for key in (*self.places, *new) if key[0] == name]
             if complaint := case_twins(name, known):
                 warnings.warn(complaint, stacklevel=3)
@@ -101,9 +103,9 @@ class Encoding:
     def include(self, row: Context) -> None:
         if self.is_text is None:
             self.is_text = {name: isinstance(v, str | Level) for name, v in (row or {}).items()}
-            self.coded = {
-                name for name, v in (row or {}).items() if isinstance(v, Level) and v[0] is not None
-            }
+        for name, value in (row or {}).items():
+            if isinstance(value, Level) and value.value is not None:
+                self.coded.setdefault(name, isinstance(value.value, str))
         for key, _ in _entries(row):
             if self.places.setdefault(key, len(self.places)) >= _MOST_FEATURES:
                 raise ValueError(
@@ -128,20 +130,31 @@ class Encoding:
 
     def _of_its_kind(self, name: str, value: Any) -> Any:
         assert self.is_text is not None
-        if self.is_text[name] == isinstance(value, str | Level):
+        given, has_text = as_given(value), self.coded.get(name, self.is_text[name])
+        if given is None and self.is_text[name]:
             return value
-        if name in self.coded:
-            return Level(value)
-        if isinstance(value, Level) and isinstance(value.value, Real):
+        if given is not None and isinstance(given, str) == has_text:
+            if self.is_text[name]:
+                return value if isinstance(value, str) else Level(given)
+            if not isinstance(value, Level):
+                return value
             warnings.warn(
                 f"the context's {name!r} is a category, but this log has read it as a number, and "
                 "goes on doing so. To have a feature for each of its values, give the log to the "
                 "learn_from of a new agent, with that column as a category",
                 stacklevel=2,
             )
-            return value.value
-        kind = "text" if self.is_text[name] else "a number"
-        raise ValueError(f"the context's {name!r} has been {kind}, but is now {as_given(value)!r}")
+            return given
+        kind = "text" if has_text else "a number"
+        raise ValueError(f"the context's {name!r} has been {kind}, but is now {given!r}")
+
+
+def _first_known(rows: list[Context]) -> Context:
+    def first(name: str) -> Any:
+        values = ((row or {})[name] for row in rows)
+        return next((each for each in values if as_given(each) is not None), Level(None))
+
+    return rows[0] and {name: first(name) for name in rows[0]}
 
 
 def _doubt_labels(rows: list[Context]) -> None:

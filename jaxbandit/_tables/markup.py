@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from openpyxl.utils import coordinate_to_tuple
 
-from jaxbandit._tables.values import TYPED, UNCOMPUTED
+from jaxbandit._tables.values import ERROR, TYPED, UNCOMPUTED
 
 Markup = tuple[set[int], dict[int, dict[int, str]]]
 """The hidden rows, and by row and place, the text that stands for some cells."""
@@ -53,19 +53,30 @@ def _of_xlsx(archive: zipfile.ZipFile, title: str) -> Markup:
 
 
 def _of_ods(archive: zipfile.ZipFile, title: str) -> Markup:
-    hidden, number = set[int](), 1
+    hidden, instead, number = set[int](), defaultdict[int, dict[int, str]](dict), 1
     for element in _elements(archive, "content.xml", "table-row", "table"):
         if element.tag.endswith("}table"):
             if _attribute(element, "name") == title:
                 break
-            hidden, number = set(), 1
+            hidden, instead, number = set(), defaultdict(dict), 1
             continue
-        rows = range(
-            number, number := number + int(_attribute(element, "number-rows-repeated") or 1)
-        )
+        rows, places = _span(element, number, "rows"), range(0)
+        number = rows.stop
         if _attribute(element, "visibility") in ("filter", "collapse"):
             hidden.update(rows)
-    return hidden, {}
+        for cell in element:
+            places, shown = _span(cell, places.stop, "columns"), "".join(cell.itertext()).strip()
+            unknown = not shown and _attribute(cell, "value") == "0"
+            if _attribute(cell, "formula") and (
+                unknown or ERROR.fullmatch(shown) or shown == "#N/A"
+            ):
+                for row in rows:
+                    instead[row] |= dict.fromkeys(places, shown or UNCOMPUTED)
+    return hidden, instead
+
+
+def _span(element: Any, first: int, kind: str) -> range:
+    return range(first, first + int(_attribute(element, f"number-{kind}-repeated") or 1))
 
 
 def _elements(archive: zipfile.ZipFile, name: str, *tags: str) -> Any:

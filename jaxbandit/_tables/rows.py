@@ -89,14 +89,23 @@ def _labelled_by_hash(
     hashed: dict[int, list[str]], sample: dict[int, list[str]], last_used: int
 ) -> list[int]:
     """The rows whose # is part of a label, as in #ff0000, and does not comment them out."""
+    if not sample:
+        return [
+            number for number, row in hashed.items() if len(row) > last_used and _is_label(row[0])
+        ]
     starts = [row[0].strip() for row in sample.values()]
-    numeric, known = bool(starts) and set(_kinds(starts)) <= {"number", ""}, set(starts)
+    numeric, known = set(_kinds(starts)) <= {"number", ""}, set(starts)
     return [
         number
         for number, row in hashed.items()
         if len(row) > last_used and not numeric and not re.match(r"#[#\s]|#$", row[0])
         if row[0][1:].strip() not in known
     ]
+
+
+def _is_label(cell: str) -> bool:
+    """Where every row starts with #, "# 1" is a plot's number, and "# a" still a comment."""
+    return not re.match(r"#[#\s]|#$", cell) or cell[1:].strip().isdigit()
 
 
 def _refuse_swallowed_rows(

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxbandit._tables.values import numbers_in, tidy
 
 _TOTAL = re.compile(
-    r"((.+ )?(sub-?)?totals?( .+)?|(.+ )?(average|mean)|sum|overall|summe|gesamt|mittelwert"
+    r"((.+ )?(sub-?)?totals?( .+)?|(.+ )?(average|avg|mean)|sum|overall|summe|gesamt|mittelwert"
     r"|somme|moyenne|suma|totaa?le?)[.:]?",
     re.IGNORECASE,
 )

@@ -64,7 +64,9 @@ def read_trial(source: Source, options: TrialOptions) -> Trial:
     def numbers(text: pd.Series) -> pd.Series:
         return as_numbers(text, source.decimal, points_may_group, options.missing)
 
-    everything = cells = _filled_down(_without_totals(cells, options, account), options, tests)
+    everything = cells = _filled_down(
+        _without_totals(cells, options, account), options, tests, account
+    )
     unknown = cells.index[:0]  # Rows that fail a test only because its cell is blank.
     for test in tests:
         text = cells[test.column]
@@ -170,7 +172,9 @@ def _slips(rewards: pd.Series, arms: pd.DataFrame, exact_labels: bool) -> list[s
     return notes
 
 
-def _filled_down(cells: pd.DataFrame, options: TrialOptions, tests: list[_Test]) -> pd.DataFrame:
+def _filled_down(
+    cells: pd.DataFrame, options: TrialOptions, tests: list[_Test], account: Account
+) -> pd.DataFrame:
     """Repeat the label above in each blank cell if --fill-down says so, or refuse many blanks.
 
     Merged cells hold their label in their first row alone, and people type tables in that way too.
@@ -179,6 +183,8 @@ def _filled_down(cells: pd.DataFrame, options: TrialOptions, tests: list[_Test])
     for name in sorted(set(names) - {options.reward}):
         blank = _is_blank(cells[name])
         if options.fill_down:
+            apart = cells.index[blank & (cells.index.to_series().diff() > 1)]
+            account.point_out(f"{name!r} was filled down past a blank row or a total: {{}}.", apart)
             cells = cells.assign(**{name: cells[name].mask(blank).ffill().mask(blank.cummin(), "")})
             continue
         doubtful = blank.any() and not blank.iloc[0] and (name, "!=", "") not in tests

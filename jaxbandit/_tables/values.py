@@ -10,7 +10,7 @@ import pandas as pd
 
 TYPED = "\ufdd0"  # No text has this character. It marks a cell that a workbook types as a number.
 UNCOMPUTED = "#UNCOMPUTED!"
-_ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|Err:\d{3}")
+ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|Err:\d{3}")
 _MISSING = {"", "NA", "N/A", "#N/A", "*"}  # The usual marks of a gap. --missing replaces them.
 _NO_NUMBER = {"NAN", "NULL", "NONE", "<NA>", ".", "-", "–", "—"}  # Gaps, if among numbers.
 _TRUTHS = {"TRUE": 1.0, "YES": 1.0, "FALSE": 0.0, "NO": 0.0}
@@ -83,8 +83,9 @@ def as_numbers(
     if decimal is None and not len(failures[","]) and not len(failures["."]):
         differ = np.flatnonzero((readings["."] != readings[","]) & ~absent)
         # "1,234" is always in doubt. "1.234" is taken for a decimal, unless the file has
-        # semicolons or decimal commas, or the column also has whole hundreds, such as 985.
-        points_may_group |= any(re.fullmatch(r"-?[1-9]\d\d", cell) for cell in cells)
+        # semicolons or decimal commas, or it would be tiny beside hundreds, such as 985.
+        hundreds = any(re.fullmatch(r"-?[1-9]\d\d", cell) for cell in cells)
+        points_may_group |= hundreds and bool(np.all(np.abs(readings["."][differ]) < 50))
         if doubtful := [code for code in differ if points_may_group or "," in cells[code]]:
             raise ValueError(
                 f"{cell(doubtful[0])}, which may be {readings['.'][doubtful[0]]:g} or "
@@ -150,7 +151,7 @@ def _refuse_errors(text: pd.Series, codes: np.ndarray, cells: list[str], missing
                 f"{_first_place(text, codes == code)} holds a formula that was never computed. "
                 "Open the workbook in a spreadsheet, let it calculate, and save it"
             )
-        if _ERROR.fullmatch(cell) and not is_missing(cell, missing):
+        if ERROR.fullmatch(cell) and not is_missing(cell, missing):
             raise ValueError(
                 f"{_first_place(text, codes == code)} holds the error {cell}. Mend its formula, or "
                 "name it with --missing"

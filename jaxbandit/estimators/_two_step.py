@@ -23,6 +23,7 @@ from jaxbandit._numerics.arrow import Gram, is_last
 from jaxbandit._numerics.columns import Columns
 from jaxbandit._numerics.erm import Problem
 from jaxbandit._numerics.linalg import dot
+from jaxbandit._numerics.summation import Sum
 from jaxbandit.estimators._history import History
 from jaxbandit.estimators._lazy import Lazy, Refitted
 from jaxbandit.estimators._sample import Sample, map_blocks
@@ -63,6 +64,29 @@ class OneStep(Lazy):
     def with_unseen_tail(self, fit: Refitted, slopes: Gram) -> Gram:
         """Add to `slopes`, Σ (∂ℒ)² x xᵀ, the noise that the targets hide. Here there is none."""
         return slopes
+
+    def _refitted(self, fit: Refitted) -> Refitted:
+        """Start from the prior where that fits better than the steps' result.
+
+        With few samples, a step can throw an earlier one so far up an exponential loss that the
+        solver cannot come back.
+        """
+        if self.loss._traits().quadratic or self.loss._traits().quadratic_by_sign:
+            return super()._refitted(fit)
+        history = self._seen(fit)
+
+        def of_block(block: Array | None, theta: Array) -> Array:
+            prior = jnp.broadcast_to(self._prior(theta.dtype), theta.shape)
+
+            def excess(x: Columns, y: Array, weight: Array, used: Array) -> Array:
+                ours, its = (jnp.vectorize(self.loss)(y, x.predictions(t)) for t in (theta, prior))
+                return jnp.sum(jnp.where(used, weight * (ours - its), 0))
+
+            better = history.total(excess, block, jnp.zeros((), theta.dtype)) <= 0
+            return jnp.where(better, theta, prior)
+
+        start = Sum.of(map_blocks(of_block, fit.steps.theta.value))
+        return super()._refitted(fit._replace(steps=fit.steps._replace(theta=start)))
 
 
 class TwoStep(OneStep):

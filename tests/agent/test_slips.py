@@ -121,6 +121,12 @@ def test_contexts_are_read_as_supervised_reads_them(tmp_path):
     agent = jb.Agent.open(tmp_path / "log.db")
     assert agent.estimates({"soil": 2}).fitted["a"] > 0.8 > 0.1 > agent.predict(past[["soil"]]).a[2]
     assert agent.log.soil.dtype == past.soil.dtype
+    with pytest.raises(ValueError, match="has been a number, but is now '2'"):
+        agent.predict({"soil": "2"})
+    gaps = pd.DataFrame({"soil": pd.Categorical([None, 1, 2]), "sky": [None, "sun", None]})
+    (agent := jb.Agent(jb.UCB(), ARMS)).choose(context=gaps)
+    agent.choose(context={"soil": 2, "sky": "rain"})
+    assert agent.log.soil.tolist()[1:] == [1, 2, 2]
 
     agent = jb.Agent(LINUCB, ARMS)
     agent.learn(agent.choose(context=soils("sand ", "clay")).id, [1, 0])

@@ -69,6 +69,7 @@ def test_usual_files_give_the_clean_rows(tmp_path, content, options):
         (["1,234.5", "12", "−3"], [1234.5, 12, -3]),
         (["1.234,5", "1.000"], [1234.5, 1000]),
         (["1\u00a0234,5", "1,234"], [1234.5, 1.234]),
+        (["101.125", "120"], [101.125, 120]),
         (["1.234", "2.500"], [1.234, 2.5]),
         (["$1,200.50", "($3.00)", "-$4"], [1200.5, -3, -4]),
         (["12.5%", "0"], [0.125, 0]),
@@ -258,6 +259,16 @@ def test_every_line_is_used_or_listed(tmp_path):
     frame, notes = read(tmp_path, "rate,grain yield,notes\nred,1,\n#ff0000,2\nred,3,wet\n#red,4,\n")
     assert frame.to_numpy().tolist() == [["red", 1], ["#ff0000", 2], ["red", 3]]
     assert notes == ["Left out as comments: row 5.", "Kept, though they start with #: row 3."]
+
+
+def test_plots_may_be_numbered_with_a_hash(tmp_path):
+    frame, notes = read(tmp_path, "plot,rate,grain yield\n# 1,a,1\n# 2,b,2\n")
+    assert (len(frame), notes) == (2, [])
+
+
+def test_a_label_that_is_filled_down_past_a_gap_is_pointed_out(tmp_path):
+    _, notes = read(tmp_path, "rate,grain yield\na,1\n,2\n\n,3\n", fill_down=True)
+    assert notes == ["'rate' was filled down past a blank row or a total: row 5."]
 
 
 def test_where_takes_a_label_as_it_is_written(tmp_path):

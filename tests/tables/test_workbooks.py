@@ -59,6 +59,13 @@ def test_xls_and_ods_are_read(tmp_path):
         ),
     )
     assert read(ods)[1][0].startswith("Kept, though hidden in the sheet: row 2.")
+    failed = '<table:table-cell table:formula="of:=1/0" office:value-type="float" office:value="0">'
+    cell = '<table:table-cell office:value-type="float" office:value="6.0">.*?</table:table-cell>'
+    edited(
+        ods, lambda _, x: re.sub(cell, failed + "<text:p>#DIV/0!</text:p></table:table-cell>", x)
+    )
+    with pytest.raises(ValueError, match="row 4 of column 'y' holds the error"):
+        read(ods)
 
 
 def test_a_typed_number_is_never_read_again_as_text(path):
