@@ -166,6 +166,9 @@ def test_a_gradient_does_not_rest_in_silence_on_what_a_subclass_inherits():
     def coin(self, state, key, round, arm):
         return state, 1.0 * jax.random.bernoulli(key, round.values[arm])
 
+    def rounded(self, state, key, round, arm):
+        return state, jnp.round(round.values[arm])
+
     def greedy(self, state, key, features, mask):
         return jb.Choice.argmax(key, self.probabilities(state, features, mask), mask)
 
@@ -177,6 +180,8 @@ def test_a_gradient_does_not_rest_in_silence_on_what_a_subclass_inherits():
 
     soft = jb.Softmax(jb.UCB(), 1)
     with pytest.warns(UserWarning, match="its own `respond`, but inherits"):
+        slope_of(lambda x: (soft, jb.EnvWrapper(subclass_of(arms(x), respond=rounded))))
+    with pytest.raises(ValueError, match="no log_likelihood"), pytest.warns(match="inherits"):
         slope_of(lambda x: (soft, jb.EnvWrapper(subclass_of(arms(x), respond=coin))))
     with pytest.warns(UserWarning, match="its own `choose`, but inherits"):
         slope_of(lambda x: (subclass_of(jb.Exp3(learning_rate=x), choose=greedy), ARMS))
