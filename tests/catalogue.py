@@ -16,7 +16,7 @@ import jaxbandit as jb
 import released2
 from jaxbandit import envs
 from released import LOSS
-from released2 import ARMS, DIM, HORIZON, MEANS, RUNS, choices, simulate, spec, start, tape, taught
+from released2 import ARMS, DIM, HORIZON, MEANS, RUNS, choices, simulate, spec, tape, taught
 
 __all__ = [
     "ARMS",
@@ -53,6 +53,10 @@ LINEAR_POLICIES = {
     "lazy": dataclasses.replace(POLICIES["exact"], refit_growth=1.1),
     "ogd": jb.LinUCBOGD(LOSS, sigma=0.05, reg=0.1),
 }
+
+
+def start(name):
+    return released2.start(name) if name in released2.POLICIES else POLICIES[name].start(spec())
 
 
 def by_policy(cases, quick=()):

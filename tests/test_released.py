@@ -81,6 +81,7 @@ def test_a_half_finished_sweep_of_format_1_loads_and_resumes(tmp_path):
 # The promise lets Thompson sampling and AutoBandit play otherwise. When one does, name it here, and
 # only its state's contents are checked.
 CHANGED_SINCE_FORMAT_2 = [n for n in released2.POLICIES if n.startswith(("dirichlet", "beta"))]
+CHANGED_SINCE_FORMAT_2 += ["auto_cvar_discount", "auto_poisson"]
 PLAYS_2 = [case for case in released2.PLAYS if case[0] not in CHANGED_SINCE_FORMAT_2]
 FOLLOWING_2 = np.load(released2.FOLDER / "following.npz")
 

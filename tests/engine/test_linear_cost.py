@@ -103,7 +103,7 @@ def test_earlier_results_of_a_removed_arm_share_one_record_of_the_arms_on_offer(
     agent = jb.Agent(jb.UCB(), arms=list("abc"))
     agent.remove_arm("c")
     agent.learn_from(pd.DataFrame({"arm": ["c"] * 20, "reward": 1.0}), arm="arm", reward="reward")
-    assert len({id(offer) for offer in agent._ledger.offers}) == 1
+    assert len({id(offer) for offer in agent._mirror._ledger.offers}) == 1
     assert set(agent.choose(4).arm) == {"a", "b"}
 
 
