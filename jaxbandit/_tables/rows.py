@@ -27,7 +27,7 @@ def body(
     rows: Rows, first: int, places: dict[str, int], sep: str | None, account: Account
 ) -> Cells:
     """The columns at `places`, below the header, which is row number `first`."""
-    kept: dict[int, list[str]] = {}
+    kept, columns = list[int](), {place: list[str]() for place in places.values()}
     sample: dict[int, list[str]] = {}
     # Rows that can be judged only once it is known what the columns hold.
     hashed: dict[int, list[str]] = {}
@@ -41,7 +41,9 @@ def body(
                 sample[number] = row
         elif sep is not None and len(row) > 1:
             ragged.setdefault(_kinds(row), number)
-        kept[number] = [row[place] if place < len(row) else "" for place in places.values()]
+        kept.append(number)
+        for place, column in columns.items():
+            column.append(row[place] if place < len(row) else "")
         if len(kept) + len(hashed) > MOST_ROWS:
             raise ValueError(f"the table has over {MOST_ROWS:,} rows, the limit. Sample them")
 
@@ -81,7 +83,7 @@ def body(
     _refuse_shifted_rows(ragged, usual, min(sample, default=first), len(header), places, sep)
     if not kept:
         raise ValueError("the table has no rows below its header")
-    frame = pd.DataFrame(list(kept.values()), list(kept), list(places), dtype=object)
+    frame = pd.DataFrame({name: columns[at] for name, at in places.items()}, kept, dtype=object)
     return Cells(frame.sort_index(), commas)
 
 
