@@ -84,7 +84,8 @@ class Ledger:
         return mask
 
     def frame(self) -> pd.DataFrame:
-        ids, choices = list(self.standing), list(self.standing.values())
+        standing = self.standing
+        ids, choices = list(standing), list(standing.values())
         contexts = pd.DataFrame(
             [{name: as_given(v) for name, v in (each.context or {}).items()} for each in choices]
         ).astype(dict.fromkeys(self.encoding.coded, "category"))

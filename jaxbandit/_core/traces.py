@@ -30,13 +30,14 @@ def name_given_by(operation: Any) -> str | None:
     return operation.params["name"] if operation.primitive.name == "name" else None
 
 
-def as_pure(fn: Callable[[], Any]) -> tuple[Callable[[list[Any]], Any], list[Any]]:
-    """`fn` as a function of all the arrays that it closes over, and those arrays."""
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)()
+def as_pure(fn: Callable[..., Any], *like: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """`fn` with all the arrays that it closes over as its first argument, and those arrays."""
+    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*like)
     program, structure = traced.jaxpr, jax.tree.structure(shapes)
 
-    def pure(used: list[Any]) -> Any:
-        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(program, used))
+    def pure(used: list[Any], *args: Any) -> Any:
+        results = jax.core.eval_jaxpr(program, used, *jax.tree.leaves(args))
+        return jax.tree.unflatten(structure, results)
 
     return pure, list(traced.consts)
 

@@ -18,6 +18,7 @@ from jax import Array, lax
 from jaxbandit._core.densities import scored
 from jaxbandit._core.derivatives import moving_part
 from jaxbandit._core.pytrees import select
+from jaxbandit._core.traces import as_pure
 from jaxbandit._engine.game import Game, Position, is_void, next_attempt
 
 
@@ -39,24 +40,21 @@ class ScoredGame(Game):
     def _past_void_attempts(self, key: Array, position: Position, t: Array) -> tuple[Any, ...]:
         """The key and the environment of the attempt that counts, and the others' score."""
 
-        def attempt(key: Array, env: Any) -> tuple[Array, Any]:
+        def attempt(start: tuple[Array, Any]) -> tuple[Array, Any]:
+            key, env = start
             (_, env, _), score = self._scored_act(key, position._replace(env=env), t)
             return score, (next_attempt(key, env), is_void(env))
 
         start = key, lax.stop_gradient(position.env)
-        traced, shapes = jax.make_jaxpr(attempt, return_shape=True)(*start)
-
-        def step(used: list[Any], start: Any) -> Any:  # All that `attempt` closes over is `used`.
-            results = jax.core.eval_jaxpr(traced.jaxpr, used, *jax.tree.leaves(start))
-            return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        step, used = as_pure(attempt, start)
 
         def search(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-            _, (after, void) = step(lax.stop_gradient(traced.consts), carry[0])
+            _, (after, void) = step(lax.stop_gradient(used), carry[0])
             return select(void, after, carry[0]), carry[1] + void, void
 
         searching = start, jnp.int32(0), jnp.array(True)
         (key, env), count, _ = lax.while_loop(lambda carry: carry[2], search, searching)
-        return key, env, _score(step, traced.consts, start, count)
+        return key, env, _score(step, used, start, count)
 
 
 def slope_only(log_prob: Array) -> Array:

@@ -8,8 +8,7 @@ class Account:
 
     def __init__(self) -> None:
         self._open: set[int] = set()
-        self._rows: dict[str, list[int]] = {}
-        self._order: list[str] = []
+        self._notes: dict[str, list[int]] = {}  # Each with the rows that it lists, if any.
 
     def enter(self, row: int) -> None:
         self._open.add(row)
@@ -21,21 +20,18 @@ class Account:
     def point_out(self, remark: str, rows: Iterable[int]) -> None:
         """`remark` is a sentence, with {} in place of the rows."""
         if rows := list(rows):
-            self.say(remark)
-            self._rows.setdefault(remark, []).extend(rows)
+            self._notes.setdefault(remark, []).extend(rows)
 
     def say(self, sentence: str, covering: Iterable[int] = ()) -> None:
         self._open.difference_update(covering)
-        if sentence not in self._order:
-            self._order.append(sentence)
+        self._notes.setdefault(sentence, [])
 
     def closed(self, used: Iterable[int]) -> list[str]:
         """The notes for the user, once every other row is found among those that are `used`."""
         if lost := self._open.difference(used):
             raise ValueError(f"cannot tell what {listed(lost)} should mean. Mend or remove them")
         return [
-            note.replace("{}", listed(self._rows[note])) if note in self._rows else note
-            for note in self._order
+            note.replace("{}", listed(rows)) if rows else note for note, rows in self._notes.items()
         ]
 
 
