@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxbandit as jb
 from benchmarks.gauntlet import rivals
+from benchmarks.gauntlet.fresh import FRESH
 from benchmarks.gauntlet.problems import HELD_OUT, TUNING, Problem
 from benchmarks.gauntlet.rivals import Score
 
@@ -69,7 +70,7 @@ def main() -> None:
     parser.add_argument("texts", nargs="*", default=[""])
     parser.add_argument("--keep", type=Path, help="a folder that keeps the rivals' results")
     args = parser.parse_args()
-    for title, half in (("Problems that it was tuned on", TUNING), ("Held out", HELD_OUT)):
+    for title, half in {"Tuned on": TUNING, "Held out": HELD_OUT, "Fresh": FRESH}.items():
         if names := [name for name in half if any(text in name for text in args.texts)]:
             print(f"\n### {title}\n\n{HEADER}")
             ratios, errors = np.transpose([row(name, half[name](), args.keep) for name in names])
