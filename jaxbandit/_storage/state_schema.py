@@ -14,6 +14,7 @@ from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.objective import Expansion
 from jaxbandit._numerics.summation import Sum
 from jaxbandit._numerics.tallies import Tallies
+from jaxbandit._policies.auto.extremes import Extremes
 from jaxbandit._policies.auto.policy import AutoState
 from jaxbandit._policies.auto.residuals import Residuals
 from jaxbandit._policies.auto.units import Units
@@ -54,8 +55,9 @@ _SCHEMA: dict[type, str] = {
     Sliding: "features=x.array rewards=y weights=weight arms=arm oldest tiles",
     FirstFit: "theta sparsity width",
     Estimate: "theta metric fit rejected",
-    AutoState: "units estimate noise learnt pending alike tried",
-    Units: "first=origin step low high",
+    AutoState: "units estimate noise learnt pending alike tried early",
+    Units: "first=origin step low high extremes",
+    Extremes: "lows highs count",
     Residuals: "slopes sizes level curvature variance repeats width ridge",
     Training: "model=weights optimizer samples count=size rejected diverged",
     Sample: "features=x rewards=y weights=weight arms=arm",

@@ -17,7 +17,7 @@ from jaxbandit._core.spec import Spec
 from jaxbandit._policies.base import wanted
 from jaxbandit._storage import archives, first_auto_bandit, format1, probes
 from jaxbandit._storage.settings import describe
-from jaxbandit._storage.state_schema import joined, leaf_names
+from jaxbandit._storage.state_schema import joined, leaf_names, named_leaves
 
 FORMAT_VERSION = 2
 _HEADER = "header"
@@ -109,7 +109,7 @@ def load_state(path: str | os.PathLike[str], policy: Any, spec: Spec) -> Any:
             arrays = format1.name_arrays(arrays, like)
         elif difference := probes.change(header, settings):
             raise ValueError(difference)
-        return _filled(like, first_auto_bandit.migrated(arrays, policy, like))
+        return _filled(like, _with_extremes(first_auto_bandit.migrated(arrays, policy, like), like))
     except ValueError as error:
         raise ValueError(
             f"{path} holds a state from other settings: {error}. "
@@ -146,6 +146,17 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray] | list[np.n
     if header["format_version"] > FORMAT_VERSION:
         raise ValueError(f"{path} is in format {header['format_version']}, of a newer jaxbandit")
     return header, {name.removeprefix("state/"): array for name, array in named.items()}
+
+
+def _with_extremes(arrays: dict[str, np.ndarray], like: Any) -> dict[str, np.ndarray]:
+    """A stored `AutoBandit` that knows only the ends of each column believes all between them."""
+    for name, leaf in named_leaves(like):
+        units, _, part = name.rpartition("/extremes/")
+        source = {"lows": "low", "highs": "high"}.get(part)
+        if units and name not in arrays and f"{units}/{source}" in arrays:
+            ends = np.repeat(arrays[f"{units}/{source}"][..., None, :], leaf.shape[-2], axis=-2)
+            arrays = arrays | {name: ends}
+    return arrays
 
 
 def _filled(like: Any, arrays: dict[str, np.ndarray]) -> Any:

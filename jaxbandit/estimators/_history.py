@@ -39,11 +39,12 @@ class History(eqx.Module):
     arm: Int[Array, " capacity"]  # The block, or −1 where there is no sample of any weight.
     count: Int[Array, ""]
     tile: int = eqx.field(static=True)
-    # These two are set on a copy, to change how `total` reads the samples. A state never holds
+    # These three are set on a copy, to change how `total` reads the samples. A state never holds
     # them. Each weight is multiplied by `discount` for every newer sample, and `targets(block, x,
-    # y)` takes the place of the rewards.
+    # y)` takes the place of the rewards. Samples outside the `fence` are left out.
     discount: Real | None = None
     targets: Callable[[Array | None, Columns, Array], Array] | None = None
+    fence: Float[Array, "2 d-1"] | None = None
 
     @classmethod
     def start(cls, spec: Spec) -> Self:
@@ -111,6 +112,8 @@ class History(eqx.Module):
         if len(self.y) % len(y):  # The last tile then overlaps the one before.
             places += jnp.minimum(first, len(self.y) - len(y)) - first
             used &= places >= 0
+        if self.fence is not None:
+            used &= within(self.fence, x.dense())
         if self.discount is None:
             return x, y, weight, used
         fade = self._fade(first + places)
@@ -152,6 +155,11 @@ class History(eqx.Module):
         ages = jnp.maximum(self.count - 1 - places, 0).astype(self.y.dtype)
         exponents = ages * jnp.log(jnp.asarray(self.discount, ages.dtype))
         return jnp.where(exponents > 2 * np.log(jnp.finfo(ages.dtype).eps), jnp.exp(exponents), 0)
+
+
+def within(fence: Float[Array, "2 d-1"], x: Float[Array, "d n"]) -> Bool[Array, " n"]:
+    """Which columns lie between the fence's two rows. The last entry, the intercept's, is free."""
+    return jnp.all((x[:-1] >= fence[0][:, None]) & (x[:-1] <= fence[1][:, None]), axis=0)
 
 
 def _members(arm: Array, block: Array | None) -> Array:

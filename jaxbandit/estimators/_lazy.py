@@ -15,7 +15,7 @@ from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric, factorise
-from jaxbandit._numerics.erm import SOLVERS, Verdict
+from jaxbandit._numerics.erm import SOLVERS, Solution, Verdict
 from jaxbandit._numerics.summation import Sum, discounted_count
 from jaxbandit.estimators._base import Estimate, Estimator
 from jaxbandit.estimators._history import History
@@ -124,11 +124,15 @@ class Lazy(Estimator):
             solution = problem.minimise(Partial(History.expand, history, self.loss, block), start)
             hessian = factorise(solution.hessian, problem.reg)
             verdict = Verdict.of(solution, lambda: history.scarce(block))
-            return Steps(Sum.of(solution.theta), hessian), verdict
+            return Steps(Sum.of(self._refined(history, block, solution)), hessian), verdict
 
         steps, verdicts = map_blocks(of_block, fit.steps.theta.value)
         verdict = Verdict(*map(jnp.all, verdicts))
         return fit._replace(steps=steps, refitted_at=history.count, verdict=verdict)
+
+    def _refined(self, history: History, block: Array | None, solution: Solution) -> Array:
+        """The θ that a refit keeps."""
+        return solution.theta
 
     def _stepped(self, fit: Refitted, sample: Sample) -> Refitted:
         return fit._replace(steps=fit.steps.step(self.loss, self._target(fit, sample)))

@@ -21,12 +21,13 @@ from jaxbandit._core.spec import Spec
 from jaxbandit._core.traits import Reduction
 from jaxbandit._numerics.arrow import Gram, is_last
 from jaxbandit._numerics.columns import Columns
-from jaxbandit._numerics.erm import Problem
+from jaxbandit._numerics.erm import Problem, Solution
 from jaxbandit._numerics.linalg import dot
 from jaxbandit._numerics.summation import Sum
-from jaxbandit.estimators._history import History
+from jaxbandit.estimators._history import History, within
 from jaxbandit.estimators._lazy import Lazy, Refitted
 from jaxbandit.estimators._sample import Sample, map_blocks
+from jaxbandit.estimators._unshrunk import unshrunk
 from jaxbandit.losses import Loss, Mean
 from jaxbandit.risks import Risk
 
@@ -51,7 +52,10 @@ class FirstFit(NamedTuple):
 
 
 class OneStep(Lazy):
-    """A `Lazy` fit that lets `AutoBandit` read its samples, to measure the residuals."""
+    """A `Lazy` fit that leaves wild rows out, and lets `AutoBandit` read its samples."""
+
+    _: KW_ONLY
+    fence: Float[Array, "2 d-1"] | None = None
 
     def history(self, fit: Refitted) -> History:
         """All samples, with the weights and the targets that a refit gives them."""
@@ -59,11 +63,31 @@ class OneStep(Lazy):
 
     def target(self, fit: Refitted, sample: Sample) -> Sample:
         """The sample with the reward that is fitted, which may be a pseudo-reward."""
-        return self._target(fit, sample)
+        return self._target(fit, self.fenced(sample))
+
+    def will_refit(self, fit: Refitted) -> Array:
+        """Whether the next sample brings a refit."""
+        return self._is_due(fit._replace(history=replace(fit.history, count=fit.history.count + 1)))
+
+    def fenced(self, sample: Sample) -> Sample:
+        """The sample, with no weight if it is wild."""
+        if self.fence is None:
+            return sample
+        kept = within(self.fence, sample.x[:, None])[0]
+        return sample._replace(x=jnp.where(kept, sample.x, 0), weight=kept * sample.weight)
 
     def with_unseen_tail(self, fit: Refitted, slopes: Gram) -> Gram:
         """Add to `slopes`, Σ (∂ℒ)² x xᵀ, the noise that the targets hide. Here there is none."""
         return slopes
+
+    def _seen(self, fit: Refitted) -> History:
+        return replace(super()._seen(fit), fence=self.fence)
+
+    def _stepped(self, fit: Refitted, sample: Sample) -> Refitted:
+        return super()._stepped(fit, self.fenced(sample))
+
+    def _refined(self, history: History, block: Array | None, solution: Solution) -> Array:
+        return unshrunk(history, self.loss, block, solution, jnp.asarray(self.reg))
 
     def _refitted(self, fit: Refitted) -> Refitted:
         """Start from the prior where that fits better than the steps' result.
@@ -147,6 +171,7 @@ class TwoStep(OneStep):
 
     def _stepped(self, fit: Refitted, sample: Sample) -> Refitted:
         """Step the first fit towards the reward, but never past it, and then step the second."""
+        sample = self.fenced(sample)
         hessian: Any = take(fit.steps.hessian, sample.block)
         direction, level = hessian.solve(sample.x), _reduction(self.risk).quantile
         doubt, residual = dot(direction, sample.x), sample.y - sample.prediction(fit.first.theta)

@@ -17,6 +17,7 @@ from jaxbandit._core.pytrees import Real, repeat, select, setting, take
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise, plus_outer, quadratic_forms
 from jaxbandit._numerics.linalg import dot
+from jaxbandit._policies.auto.rebasing import EARLY, rebased
 from jaxbandit._policies.auto.residuals import FREE, Residuals, likelier
 from jaxbandit._policies.auto.rule import explore
 from jaxbandit._policies.auto.units import Units
@@ -49,6 +50,7 @@ class AutoState(NamedTuple):
     pending: Int[Array, ""]  # How many committed choices still await theirs.
     alike: Int[Array, ""]  # Rounds in which all arms showed one row, or −1 once they did not.
     tried: Gram = None  # With a discount, that metric without its ridge, so that it can fade.
+    early: Float[Array, "rows d"] | None = None  # The first rows as given, if any can be wild.
 
     def fault_flags(self) -> dict[str, Array]:
         flags = faults.flags_in(self.estimate)
@@ -65,9 +67,10 @@ class AutoBandit(Policy):
     `DirichletThompson`.
 
     It fits the measure with a linear model and an intercept. Neither the scale nor the offset of a
-    feature matters. It tries each new action once, and then favours those that it has tried less
-    than the leader, which is the action with the best estimate, by their own standard errors.
-    Choices that `commit` has noted count as tried, so a batch is spread over the plausible arms.
+    feature matters, and a row with a wild value is left out until three more lie as far. It tries
+    each new action once, and then favours those that it has tried less than the leader, which is
+    the action with the best estimate, by their own standard errors. Choices that `commit` has noted
+    count as tried, so a batch is spread over the plausible arms.
 
     It aims at low regret, and not at being sure of the best arm. It can settle on a wrong arm when
     two are close, when the right one is best only through rare outcomes, or when that arm's rare
@@ -122,7 +125,8 @@ class AutoBandit(Policy):
         sizes = jnp.zeros(spec.arms, spec.dtype) if self.per_arm else None
         noise = noise._replace(slopes=slopes, sizes=sizes)
         tried = None if self._discount is None else slopes
-        return AutoState(units, estimate, noise, none, none, none, tried)
+        early = units.extremes and jnp.zeros((min(EARLY, spec.horizon), spec.dim), spec.dtype)
+        return AutoState(units, estimate, noise, none, none, none, tried, early)
 
     def estimates(self, state: AutoState, features: ArrayLike) -> Float[Array, " K"]:
         """The fitted risk of each row of `features`, in your units, with no exploration added.
@@ -167,12 +171,18 @@ class AutoBandit(Policy):
         The optional `mask` serves only to notice that all available arms show the same row.
         """
         sample, sound = self._sample(state, features, choice, reward)
-        units = select(sound, state.units.including(sample.x), state.units)
+        units = select(sound, state.units.learning(sample.x), state.units)
+        if state.early is not None:
+            estimator = self._estimator(units, state.noise)
+            units, early, estimate = rebased(
+                estimator, units, state.early, state.estimate, sample.x
+            )
+            state = state._replace(early=early, estimate=estimate)
         sample, first = _converted(sample, units), sound & (state.learnt == 0)
         noise = state.noise.centred_on(self._fitted_loss, sample.y, first)
 
         estimator = self._estimator(units, noise)
-        before = _anchored(estimator.loss, state.estimate, sample, noise)
+        before = _anchored(estimator.loss, state.estimate, estimator.fenced(sample), noise)
         after = estimator.update(before, sample.x, sample.y, sample.arm, sample.weight)
         refitted = after.fit.refitted_at == after.fit.history.count
         noise = lax.cond(
@@ -188,7 +198,8 @@ class AutoBandit(Policy):
             metric = lax.cond(refitted, lambda: _factorised(estimator, gram, after), lambda: metric)
         after = after._replace(metric=metric, rejected=after.rejected | ~sound)
         counts = state.learnt + sound, state.pending - (sound & noted)
-        return AutoState(units, after, noise, *counts, self._alike(state, features, mask), gram)
+        alike = self._alike(state, features, mask)
+        return AutoState(units, after, noise, *counts, alike, gram, state.early)
 
     def declare(self) -> Declaration:
         return super().declare()._replace(scores_rows=True, takes_one_hot=True)
@@ -204,6 +215,7 @@ class AutoBandit(Policy):
             per_arm=self.per_arm,
             prior=jnp.append(zeros, noise.level),
             growth=_REFIT_GROWTH,
+            fence=units.fence(),
             metric="global",
             metric_reg=jnp.append(zeros + _LEVERAGE_RIDGE, FREE),
         )

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxbandit._core.pytrees import take
-from jaxbandit._numerics.arrow import AnyMetric, Gram, factorise, plus_outer
+from jaxbandit._numerics.arrow import AnyMetric, Gram, plus_outer
 from jaxbandit._numerics.columns import Columns, OneHotColumns
 from jaxbandit._numerics.summation import discounted_count
 from jaxbandit.estimators import Estimate
@@ -31,8 +31,6 @@ class _Sums(NamedTuple):
     """Sums over the samples, with weights w, from which `Residuals.remeasured` works."""
 
     slopes: Gram  # Σ (w ∂ℒ)² x xᵀ / (1 − leverage)
-    hessian: Gram  # Σ w ∂²ℒ x xᵀ
-    gradient: Any  # Σ w ∂ℒ x
     size: Array  # Σ w
     above_level: Array  # Σ w (prediction − level)
     curvatures: Array  # Σ w ∂²ℒ
@@ -44,8 +42,8 @@ class _Sums(NamedTuple):
     largest_surprise: Array
 
     @classmethod
-    def zero(cls, gram: Gram, gradient: Any, like: Array) -> "_Sums":
-        return cls(gram, gram, gradient, *[jnp.zeros_like(like)] * 7)
+    def zero(cls, gram: Gram, like: Array) -> "_Sums":
+        return cls(gram, *[jnp.zeros_like(like)] * 7)
 
     def plus(self, other: "_Sums") -> "_Sums":
         total = jax.tree.map(jnp.add, self, other)
@@ -107,19 +105,16 @@ class Residuals(NamedTuple):
         # The weakest ridge allowed, which stays above the rounding error of the Hessian.
         least = 1e-5 + 4 * jnp.finfo(count.dtype).eps * count * width**2
 
-        def of_block(block: Array | None, theta: Array) -> tuple[_Sums, Array]:
+        def of_block(block: Array | None, theta: Array) -> _Sums:
             term = partial(self._sums, loss, theta, take(estimate.fit.steps.hessian, block))
-            nothing = _Sums.zero(history.x.no_gram(), 0 * theta, self.level)
-            sums = history.total(term, block, nothing, _Sums.plus)
-            unshrunk = factorise(sums.hessian, self._replace(ridge=least).ridges(loss, ranges))
-            # About twice what the loss would fall by, if the ridge were at its weakest.
-            withheld = jnp.sum(unshrunk.whiten(sums.gradient) ** 2)
-            return sums._replace(hessian=None, gradient=None), withheld
+            return history.total(
+                term, block, _Sums.zero(history.x.no_gram(), self.level), _Sums.plus
+            )
 
-        blocks, withheld = map_blocks(of_block, estimate.theta)
+        blocks = map_blocks(of_block, estimate.theta)
         sums = blocks._replace(slopes=None)
         if estimate.theta.ndim == 2:
-            nothing = _Sums.zero(None, None, self.level)
+            nothing = _Sums.zero(None, self.level)
             sums = lax.scan(lambda total, block: (total.plus(block), None), nothing, sums)[0]
         curvature = _positive_or(sums.curvatures / count, self.curvature)
         repeats = history.repeats().astype(count.dtype)
@@ -129,11 +124,6 @@ class Residuals(NamedTuple):
         effects = jnp.sum((jnp.atleast_2d(estimate.theta)[:, :-1] * ranges[None]) ** 2)
         fitted = jnp.maximum(sums.leverages - jnp.sum(blocks.size > 0, dtype=count.dtype), 0.1)
         evidence = jnp.where(effects > 0, scatter * fitted / _positive_or(effects, 1), jnp.inf)
-        # That rule can get stuck, and take for noise an effect that the ridge hides, such as that
-        # of the margin between a cost and a price. So ask what a fit without it would gain.
-        # Noise alone gains about one variance a parameter, so the threshold lies well above that.
-        by_chance = scatter * curvature * (2 * estimate.theta.size + 15)
-        evidence = jnp.where(jnp.sum(withheld) > by_chance, 0, evidence)
         # While all rewards are equal, both the noise and the effects are only rounding.
         evidence = jnp.where(repeats >= samples - 1, jnp.inf, evidence)
         return Residuals(
@@ -180,8 +170,7 @@ class Residuals(NamedTuple):
         rest = jnp.sum(jnp.where(lesser, surprises, 0))
         rest += (jnp.sum(~lesser, dtype=y.dtype) - 1) * largest
         terms = weight, weight * above, weight * curvature, leverage, weight * slope**2
-        grams = x.gram((weight * unfitted) ** 2), x.gram(weight * curvature)
-        return _Sums._make([*grams, x.sum(weight * slope), *map(jnp.sum, terms), rest, largest])
+        return _Sums._make([x.gram((weight * unfitted) ** 2), *map(jnp.sum, terms), rest, largest])
 
 
 def likelier(loss: Loss, y: Array, level: Array) -> Array:

@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxbandit._core.spec import Spec
+from jaxbandit._policies.auto.extremes import Extremes
 
 # The smallest unit for a column. One that creeps from 1e-30 to 1 would otherwise be measured in
 # steps of 1e-30, and its square would overflow float32.
@@ -25,11 +26,14 @@ class Units(NamedTuple):
     step: Float[Array, " d"]  # 0 for a column that has not changed.
     low: Float[Array, " d"]
     high: Float[Array, " d"]
+    extremes: Extremes | None = None  # None where the actions are fixed, so that none can be wild.
 
     @classmethod
     def start(cls, spec: Spec) -> "Units":
         zeros = jnp.zeros(spec.dim, spec.dtype)
-        return cls(None if spec._one_hot else zeros, zeros, zeros + jnp.inf, zeros - jnp.inf)
+        extremes = None if spec.fixed_actions or spec._one_hot else Extremes.start(spec)
+        origin = None if spec._one_hot else zeros
+        return cls(origin, zeros, zeros + jnp.inf, zeros - jnp.inf, extremes)
 
     def including(self, x: Float[Array, " d"]) -> "Units":
         """The units once the action `x` has been seen too."""
@@ -38,7 +42,30 @@ class Units(NamedTuple):
         change = jnp.abs(x if origin is None else x - origin)
         new = (self.step == 0) & (change > 0)
         step = jnp.where(new, jnp.maximum(change, _LEAST_STEP), self.step)
-        return Units(origin, step, jnp.minimum(self.low, x), jnp.maximum(self.high, x))
+        return Units(
+            origin, step, jnp.minimum(self.low, x), jnp.maximum(self.high, x), self.extremes
+        )
+
+    def learning(self, x: Float[Array, " d"]) -> "Units":
+        """The units once the action `x` has a reward too."""
+        extremes = self.extremes and self.extremes.including(x)
+        return self.including(x)._replace(extremes=extremes)
+
+    def tamed(self) -> "Units":
+        """With a new origin and step for each column in which a wild value set them."""
+        assert self.extremes is not None
+        assert self.origin is not None
+        (least, most), (low, high) = self.extremes.fence(), self.extremes.tame()
+        wild = (self.origin < least) | (self.origin > most) | (self.step > most - least)
+        step = jnp.where(wild, jnp.maximum(high - low, _LEAST_STEP), self.step)
+        return self._replace(origin=jnp.where(wild, low, self.origin), step=step)
+
+    def fence(self) -> Float[Array, "2 d"] | None:
+        """`Extremes.fence`, in these units."""
+        if self.extremes is None:
+            return None
+        ends = jnp.stack(self.extremes.fence())
+        return jnp.where(jnp.isfinite(ends), self.convert(ends)[:, :-1], ends)
 
     def convert(self, features: Float[Array, "K d"]) -> Float[Array, "K d+1"]:
         """The rows in these units, with a 1 appended for the intercept.
@@ -54,7 +81,8 @@ class Units(NamedTuple):
         return lax.dynamic_update_slice(ones, steps, (0, 0))
 
     def ranges(self) -> Float[Array, " d"]:
-        """The range of each column over the actions so far, in steps, or 1 if it has not varied."""
-        varies = self.high > self.low
-        spans = jnp.where(varies, self.high - self.low, 1) / jnp.where(varies, self.step, 1)
+        """The range of each column without its wild values, in steps, or 1 if it has none."""
+        low, high = (self.low, self.high) if self.extremes is None else self.extremes.tame()
+        varies = high > low
+        spans = jnp.where(varies, high - low, 1) / jnp.where(varies, self.step, 1)
         return jnp.maximum(spans, _LEAST_STEP)

@@ -1,0 +1,59 @@
+"""Recovering an effect that a ridge hides, such as that of a thin margin between two columns.
+
+No ridge can be weaker than the rounding error of the Hessian, which squares the features. But a
+line search reads the features themselves, so it can follow a direction that the Hessian has lost.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxbandit._numerics.arrow import factorise
+from jaxbandit._numerics.columns import Columns
+from jaxbandit._numerics.erm import Solution
+from jaxbandit.estimators._history import History
+from jaxbandit.losses import Loss, has_link
+
+_SEARCHES = (
+    2  # The first undoes the ridge where the Hessian sees, and the second where it does not.
+)
+_LEAST_SHARE = 1e-5  # Of the ridge. It keeps a column of zeros invertible.
+
+
+def unshrunk(
+    history: History, loss: Loss, block: Array | None, solution: Solution, ridge: Array
+) -> Float[Array, " d"]:
+    """The fit without its ridge if that gains far more than chance explains, or else the given."""
+    given, dtype = solution.theta, solution.theta.dtype
+    rounding = 4 * len(given) * jnp.finfo(dtype).eps * solution.hessian.diagonal()
+    hessian = factorise(solution.hessian, rounding + _LEAST_SHARE * ridge)
+
+    def each(term: Callable, theta: Array, x: Columns, y: Array, used: Array) -> Array:
+        return jnp.where(used, jnp.vectorize(term)(y, x.predictions(theta)), 0)
+
+    def search(_: int, theta: Array) -> Array:
+        def gradient(x: Columns, y: Array, weight: Array, used: Array) -> Array:
+            return x.sum(weight * each(loss.slope, theta, x, y, used))
+
+        def bend(x: Columns, y: Array, weight: Array, used: Array) -> Array:
+            moves = jnp.where(used, x.predictions(direction), 0)
+            return jnp.sum(weight * each(loss.curvature, theta, x, y, used) * moves**2)
+
+        slope = history.total(gradient, block, jnp.zeros_like(theta))
+        direction = hessian.solve(slope)
+        curvature = history.total(bend, block, jnp.zeros((), dtype))
+        length = jnp.sum(slope * direction) / jnp.where(curvature > 0, curvature, jnp.inf)
+        return theta - length * direction
+
+    def sums(x: Columns, y: Array, weight: Array, used: Array) -> Array:
+        fall = each(loss, given, x, y, used) - each(loss, found, x, y, used)
+        slope, curvature = (each(term, given, x, y, used) for term in (loss.slope, loss.curvature))
+        return jnp.sum(weight[None] * jnp.stack([fall, slope**2, curvature]), axis=1)
+
+    found = lax.fori_loop(0, _SEARCHES, search, given)
+    fall, squares, curvature = history.total(sums, block, jnp.zeros(3, dtype))
+    dispersion = jnp.maximum(squares / curvature, has_link(loss))  # A count's is at least 1.
+    # Noise alone gains about one dispersion a parameter, so the threshold lies well above that.
+    return jnp.where(2 * fall > dispersion * (2 * len(given) + 15), found, given)
