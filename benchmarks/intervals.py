@@ -10,6 +10,9 @@ import pandas as pd
 from scipy import stats
 
 import jaxbandit as jb
+from jaxbandit._trials.comparison import Comparison, signed_columns
+from jaxbandit._trials.observations import Observations
+from jaxbandit._trials.plausible import mean_and_risk
 
 TRIALS = 1000
 MEASURES = {"0.1-expectile": jb.losses.Expectile(0.1), "CVaR 0.25": jb.risks.CVaR(0.25)}
@@ -20,6 +23,13 @@ LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # Quantile functions.
     "Negated exponential": np.log,
     "Negated χ²(1)": lambda u: -stats.chi2(1).isf(u),
     "Student's t(3)": stats.t(3).ppf,
+    "Mostly-zero revenue": lambda u: stats.lognorm(1).ppf(np.maximum(u - 0.97, 0) / 0.03),
+}
+# These played no part in the design of the methods.
+FRESH_LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "Gumbel, skewed down": stats.gumbel_l.ppf,
+    "U-shaped Beta(0.4, 0.7)": stats.beta(0.4, 0.7).ppf,
+    "Poisson counts": stats.poisson(4).ppf,
 }
 
 
@@ -28,68 +38,43 @@ def truth(measure: Any, law: Callable[[np.ndarray], np.ndarray]) -> float:
         return float(jb.risk(measure, law((np.arange(400_000) + 0.5) / 400_000)))
 
 
-def compared(rewards: np.ndarray, measure: Any, blocked: bool = False) -> pd.DataFrame:
-    """Of an array with a row for each arm, in which NaN is a missing result."""
-    arms, blocks = np.indices(rewards.shape).reshape(2, -1)
-    frame = pd.DataFrame({"arm": arms, "block": blocks, "reward": rewards.ravel()})
-    with warnings.catch_warnings(action="ignore"):
-        block = "block" if blocked else None
-        return jb.compare(frame, arm="arm", reward="reward", risk=measure, block=block)
+def compared(rewards: np.ndarray, measure: Any) -> pd.DataFrame:
+    """The own intervals of `compare`, for an array with a row for each arm."""
+    frame = pd.DataFrame({"arm": np.indices(rewards.shape)[0].ravel(), "y": rewards.ravel()})
+    found = Comparison(Observations.of(frame, "arm", "y", None, None), measure, False, None)
+    columns = signed_columns("", found.values, found.intervals())
+    return pd.DataFrame(columns | {"too_few": found.too_few})
 
 
 def holds(table: pd.DataFrame, name: str, value: Any) -> pd.Series:
     return (table[f"{name}_low"] <= value) & (value <= table[f"{name}_high"])
 
 
-def bootstrap_width(rewards: np.ndarray, measure: Any, rng: np.random.Generator) -> float:
-    resamples = rewards[rng.integers(len(rewards), size=(1000, len(rewards)))]
-    risks = jax.vmap(jb.risk, (None, 0))(measure, resamples)
-    return float(np.ptp(np.quantile(risks, [0.025, 0.975])))
+def textbook(rewards: np.ndarray, measure: Any, rng: np.random.Generator) -> np.ndarray:
+    """Student's interval for the mean, and the percentile bootstrap's for a risk."""
+    if isinstance(measure, jb.losses.Mean):
+        reach = stats.t.isf(0.025, len(rewards) - 1) * stats.sem(rewards)
+        return rewards.mean() + reach * np.array([-1, 1])
+    weights = rng.multinomial(len(rewards), np.ones(len(rewards)) / len(rewards), 500)
+    return np.quantile(mean_and_risk(measure, np.sort(rewards), weights / 1)[:, 1], [0.025, 0.975])
 
 
 def intervals() -> None:
-    rng, sizes = np.random.default_rng(2026), (8, 16, 50)
-    print(f"\n### Coverage of `compare` in {TRIALS:,} samples (and the share marked `too_few`)\n")
-    print("| Law | Measure |", " | ".join(f"n = {n}" for n in sizes), "|\n|---|---|--:|--:|--:|")
-    for name, law in LAWS.items():
-        for label, measure in MEASURES.items():
-            value, cells = truth(measure, law), []
-            for n in sizes:
-                table = compared(law(rng.random((TRIALS, n))), measure)
-                marked = f" ({table.too_few.mean():.0%})" if table.too_few.mean() > 0.005 else ""
-                cells.append(f"{holds(table, 'risk', value).mean():.1%}{marked}")
-            print(f"| {name} | {label} |", " | ".join(cells), "|")
-    print()
-    for label, measure in MEASURES.items():
-        rewards = rng.normal(size=(200, 50))
-        table = compared(rewards, measure)
-        theirs = np.mean([bootstrap_width(each, measure, rng) for each in rewards])
-        ratio = (table.risk_high - table.risk_low).mean() / theirs
-        print(f"{label}, Gaussian, n = 50: {ratio:.2f} times the percentile bootstrap's width")
-
-
-def verdicts() -> None:
-    rng, measure, trials = np.random.default_rng(1), MEASURES["0.1-expectile"], 400
-    print(f"\n### Equal arms, in {trials} trials: a winner is named, and the intervals hold\n")
-    print("| Law | Arms | n | Blocks | By the mean | By the expectile | Risk | Difference |")
-    print("|---|--:|--:|---|--:|--:|--:|--:|")
-    designs = [(2, 4, ""), (2, 8, ""), (2, 16, ""), (2, 200, ""), (10, 16, "")]
-    designs += [(2, 4, "complete"), (2, 16, "complete"), (5, 16, "a third missing")]
-    for name in ("Gaussian", "Negated lognormal"):
-        law = LAWS[name]
-        yearly = truth(measure, lambda u, law=law: law(u) + 2 * rng.normal(size=len(u)))
-        for arms, n, blocks in designs:
-            value, outcomes = yearly if blocks else truth(measure, law), []
-            for _ in range(trials):
-                rewards = law(rng.random((arms, n))) + bool(blocks) * 2 * rng.normal(size=n)
-                if "missing" in blocks:
-                    rewards[rng.random(rewards.shape) < 1 / 3] = np.nan
-                table = compared(rewards, measure, bool(blocks))
-                won = (f"has the best {each}" in table.attrs["verdict"] for each in ("mean", "0.1"))
-                held = holds(table, "risk", value).mean(), holds(table, "risk_diff", 0)[1:].mean()
-                outcomes.append([*won, *held])
-            shares = " | ".join(f"{share:.1%}" for share in np.mean(outcomes, axis=0))
-            print(f"| {name} | {arms} | {n} | {blocks or 'none'} | {shares} |")
+    rng, goals = np.random.default_rng(2026), {"Mean": jb.losses.Mean(), **MEASURES}
+    print(f"\n### Coverage in {TRIALS:,} samples: ours, the textbook's, and the ratio of widths\n")
+    print("| Law | n |", " | ".join(goals), "|\n|---|--:|--:|--:|--:|")
+    for name, law in (LAWS | FRESH_LAWS).items():
+        for n in (100,) if "revenue" in name else (8, 50):
+            cells, rewards = [], law(rng.random((TRIALS, n)))
+            for measure in goals.values():
+                table, value = compared(rewards, measure), truth(measure, law)
+                low, high = np.transpose([textbook(each, measure, rng) for each in rewards])
+                ratio = np.median(table.risk_high - table.risk_low) / max(
+                    np.median(high - low), 1e-9
+                )
+                theirs = np.mean((low <= value) & (value <= high))
+                cells.append(f"{holds(table, 'risk', value).mean():.1%}, {theirs:.1%}, {ratio:.1f}")
+            print(f"| {name} | {n} |", " | ".join(cells), "|", flush=True)
 
 
 def logs() -> None:

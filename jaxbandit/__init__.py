@@ -59,6 +59,7 @@ from jaxbandit._trials.compare import compare
 from jaxbandit._trials.evaluate import Evaluation, evaluate
 from jaxbandit._trials.plan import plan
 from jaxbandit._trials.rehearse import Rehearsal, rehearse
+from jaxbandit._trials.sequence import confidence_sequence
 from jaxbandit._version import __version__
 from jaxbandit.envs import Env, Round
 from jaxbandit.envs._wrapper import EnvWrapper
@@ -105,6 +106,7 @@ __all__ = [
     "actions",
     "best_point",
     "compare",
+    "confidence_sequence",
     "datasets",
     "envs",
     "estimators",

@@ -14,11 +14,14 @@ from jaxbandit._agent.estimates import estimates
 from jaxbandit._agent.journal import Event, Journal
 from jaxbandit._agent.mirror import Mirror
 from jaxbandit._agent.recipe import built, recipe_of
+from jaxbandit._agent.verdict import Verdict
 from jaxbandit._core import checks
 from jaxbandit._core.edits import may_be_edited
 from jaxbandit._policies.base import Policy
 from jaxbandit._storage import probes
 from jaxbandit._storage.settings import describe, differences
+from jaxbandit.losses import Loss
+from jaxbandit.risks import Risk
 
 
 class Agent:
@@ -177,9 +180,11 @@ class Agent:
             rows, names, batch = ledger.encoding.read(rows), list(ledger.places), ledger.batches
             learner = self._mirror.learner(rows)
             for row in rows:
-                (place, probability), id = learner.draw(row, self._floor), len(ledger.choices)
-                chosen.append(made := (id, names[place], probability))
-                self._mirror.record([Event("choice", time.time(), *made, row, batch=batch)])
+                place, probability, chances = learner.draw(row, self._floor)
+                chosen.append(made := (len(ledger.choices), names[place], probability))
+                self._mirror.record(
+                    [Event("choice", time.time(), *made, row, None, batch, chances)]
+                )
                 learner.catch_up()
         own_index = isinstance(context, pd.DataFrame) and len(context) == len(rows)
         return pd.DataFrame(
@@ -324,6 +329,39 @@ class Agent:
             index = contexts.index if isinstance(contexts, pd.DataFrame) else range(len(rows))
             arms = pd.Index(list(ledger.places), name="arm", tupleize_cols=False)
             return pd.DataFrame(fitted, index, arms, float).loc[:, ledger.mask(ledger.offered)]
+
+    def verdict(
+        self,
+        risk: Loss | Risk | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
+        *,
+        baseline: Any = None,
+        delta: float = 0.05,
+        over_time: bool = False,
+    ) -> pd.DataFrame:
+        """Say which arm is best, by how much, and whether you may stop. Ask as often as you like.
+
+        It holds under any policy, and with late rewards. For the mean it also holds when all arms
+        drift together. For another measure, each arm's law must stay the same.
+
+        Args:
+            risk: A loss, `risks.Quantile` or `risks.CVaR`. By default the policy's measure, or the
+                mean if it has none.
+            bounds: The least and the greatest reward that can be. Only a quantile needs none, and
+                rewards that are all 0 or 1 are taken for yes or no.
+            baseline: The arm from which differences are taken. By default the first.
+            delta: The most chance that a wrong arm is ever named the winner.
+            over_time: If true, give only the intervals, for each arm after each choice.
+
+        Returns:
+            A frame like that of `compare`, with a row for each arm that can be chosen. It counts
+            the `pending` rewards, and has no probabilities of being best. Its `attrs` hold the
+            `winner` or None, whether you may `stop`, and the `verdict` in words.
+        """
+        risk = self.policy.declaration().measure if risk is None else risk
+        with self._mirror.reading() as ledger:
+            verdict = Verdict(ledger, risk, bounds, delta)
+        return verdict.over_time(baseline) if over_time else verdict.table(baseline)
 
     def close(self) -> None:
         """Close the log's file. Nothing is lost if you never call this."""

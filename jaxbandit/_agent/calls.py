@@ -90,29 +90,34 @@ class Calls(eqx.Module):
         return Memory(state, blank(choice.memo, horizon))
 
     def draw(self, state: Any, id: Array, context: Array, mask: Array, floor: Array) -> Array:
-        """An arm, the probability with which it was drawn, and whether all is well."""
+        """An arm, the probability with which it was drawn, whether all is well, and all chances.
+
+        Where a formula gives the chances, that of an arm which no trial choice shows is put at 0.
+        """
         features = self.features(context)
         stated = self._choose(state, self._keys(id)[0], features, mask)
+        draws, zeros = self._draws(state, id, features, mask), jnp.zeros(len(mask))
 
-        def estimated() -> tuple[Array, Array, Array]:
+        def by_formula() -> tuple[Array, ...]:
+            # The first draw is the choice itself, which must not decide which chances are known.
+            chances = zeros.at[draws.arm[1:]].max(jnp.exp(draws.log_prob[1:]))
+            return stated.arm, jnp.minimum(jnp.exp(stated.log_prob), 1), stated.ok, chances
+
+        def estimated() -> tuple[Array, ...]:
             # One of many draws, picked at random, has exactly the chance that their count gives.
-            draws = self._draws(state, id, features, mask)
             arm = draws.arm[jax.random.randint(self._key(_PICK, id), (), 0, DRAWS)]
             whether, which = jax.random.split(self._key(_FLOOR, id))
             even = jnp.minimum(floor * jnp.sum(mask), 1)
             arm = jnp.where(
                 jax.random.bernoulli(whether, even), choose_uniformly(which, mask).arm, arm
             )
-            share = jnp.mean(draws.arm == arm, dtype=float)
-            return arm, floor + (1 - even) * share, jnp.all(draws.ok)
+            chances = floor * mask + (1 - even) * zeros.at[draws.arm].add(1 / DRAWS)
+            return arm, chances[arm], jnp.all(draws.ok), chances
 
-        arm, probability, ok = lax.cond(
-            jnp.isnan(stated.log_prob) | (floor > 0),
-            estimated,
-            lambda: (stated.arm, jnp.minimum(jnp.exp(stated.log_prob), 1), stated.ok),
-        )
+        counted = jnp.isnan(stated.log_prob) | (floor > 0)
+        arm, probability, ok, chances = lax.cond(counted, estimated, by_formula)
         ok &= jnp.any(mask & (jnp.arange(len(mask)) == arm)) & (probability > 0)
-        return jnp.array([arm, probability, ok], float)
+        return jnp.append(jnp.array([arm, probability, ok], float), chances)
 
     def follow(
         self, memory: Memory, steps: Step, count: Array, thorough: Array

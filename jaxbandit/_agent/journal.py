@@ -14,7 +14,8 @@ FORMAT_VERSION = 2
 _APPLICATION = 0x4A584244  # "JXBD" in ASCII, which marks an SQLite file as an agent's log.
 _EVENTS = """CREATE TABLE events (
     number INTEGER PRIMARY KEY, kind TEXT NOT NULL, time REAL NOT NULL, id INTEGER, arm TEXT,
-    probability REAL, context TEXT, reward REAL, batch INTEGER, checksum INTEGER NOT NULL)"""
+    probability REAL, context TEXT, reward REAL, batch INTEGER, chances TEXT,
+    checksum INTEGER NOT NULL)"""
 _IN_FORMAT_1 = 8  # The columns before `batch`.
 
 
@@ -28,6 +29,7 @@ class Event(NamedTuple):
     context: dict[str, Any] | None = None
     reward: float | None = None
     batch: int | None = None  # Of a choice, and of a reward that `learn_from` gave with it.
+    chances: list[float] | None = None  # Of a choice: every arm's, in the order they were added.
 
 
 class Journal:
@@ -70,7 +72,7 @@ class Journal:
 
     def append(self, events: list[Event]) -> None:
         """A log of format 1 is migrated by its first change, so that a read-only one opens too."""
-        if self._database.run("PRAGMA user_version") == [(1,)]:
+        if len(self._database.run("PRAGMA table_info(events)")) < len(Event._fields) + 2:
             earlier = self.events_after(0)
             self._database.run("DROP TABLE events")
             self._create_events(earlier)
@@ -113,7 +115,8 @@ class Journal:
 
 
 def _row(number: int, event: Event) -> tuple[Any, ...]:
-    row = number, *event._replace(arm=_text(event.arm), context=_text(event.context))
+    texts = {name: _text(getattr(event, name)) for name in ("arm", "context", "chances")}
+    row = number, *event._replace(**texts)
     return *row, _checksum(row)
 
 
@@ -125,9 +128,11 @@ def _checksum(row: tuple[Any, ...]) -> int:
 
 def _event(row: tuple[Any, ...]) -> Event:
     event = Event(*row[1:])
-    arm, context = (None if text is None else json.loads(text) for text in (row[4], row[6]))
+    texts: Any = event.arm, event.context, event.chances
+    arm, context, chances = (None if text is None else json.loads(text) for text in texts)
     context = context and {n: Level(*v) if isinstance(v, list) else v for n, v in context.items()}
-    return event._replace(arm=tuple(arm) if isinstance(arm, list) else arm, context=context)
+    arm = tuple(arm) if isinstance(arm, list) else arm
+    return event._replace(arm=arm, context=context, chances=chances)
 
 
 def _text(value: Any) -> Any:

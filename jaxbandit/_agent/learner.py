@@ -84,18 +84,18 @@ class Learner:
             found |= {kind for kind, flag in flags.items() if flag}
         return found
 
-    def draw(self, context: Context, floor: float) -> tuple[int, float]:
-        """The place of the next choice's arm, and its probability."""
+    def draw(self, context: Context, floor: float) -> tuple[int, float, list[float]]:
+        """The place of the next choice's arm, its probability, and that of every place."""
         ledger = self._ledger
         shown = ledger.encoding.vector(context), ledger.mask(ledger.offered), floor
         drawn = self._compiled.draw(self._calls, self._memory.state, len(ledger.choices), *shown)
-        arm, probability, ok = drawn.tolist()
+        arm, probability, ok, *chances = drawn.tolist()
         if not ok:
             raise RuntimeError(
                 f"the policy could not choose: {faults.explained(faults.BAD_CHOICE)}. If a wild "
                 "reward or context is the cause, use correct or withdraw"
             )
-        return int(arm), probability
+        return int(arm), probability, [float(f"{each:.6g}") for each in chances]
 
     def fitted(self, contexts: list[Context]) -> np.ndarray | None:
         """A row for each context and a column for each place, or None if there is no model."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax
 import platformdirs
 
-from jaxbandit._cli import paper, plan, reproduce, trial
+from jaxbandit._cli import paper, plan, reproduce, status, trial
 from jaxbandit._version import __version__
 
 
@@ -16,7 +16,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="jaxbandit", description="Simulate risk-aware bandits.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    modules = {"paper": paper, "reproduce": reproduce, "trial": trial, "plan": plan}
+    modules = {
+        "paper": paper,
+        "reproduce": reproduce,
+        "trial": trial,
+        "plan": plan,
+        "status": status,
+    }
     for name, module in modules.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

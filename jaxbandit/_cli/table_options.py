@@ -19,7 +19,7 @@ _MOST_CELLS = 2000
 _MEASURES: dict[str, Any] = {
     kind.__name__.lower(): kind for kind in (Expectile, Entropic, CVaR, Quantile, MeanVariance)
 }
-_RISK_FORMS = "mean, expectile:P, entropic:GAMMA, cvar:ALPHA, quantile:ALPHA or meanvariance:WEIGHT"
+RISK_FORMS = "mean, expectile:P, entropic:GAMMA, cvar:ALPHA, quantile:ALPHA or meanvariance:WEIGHT"
 
 
 class _Once(argparse.Action):
@@ -38,8 +38,10 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--arm", required=True, help="the treatment. Repeat it to combine columns", **several)
     add("--reward", required=True, action=_Once, metavar="COLUMN", help="the result")
     add("--minimise", "--minimize", action="store_true", help="lower results are better")
-    add("--risk", action=_Once, help=f"{_RISK_FORMS} (default: expectile:0.1)")
+    add("--risk", action=_Once, help=f"{RISK_FORMS} (default: expectile:0.1)")
     add("--block", help="what rows share, such as the year. Repeat it to combine", **several)
+    add("--cluster", help="the unit of evidence, such as the year or the clinic", **several)
+    add_bounds(parser)
     several |= {"action": "extend", "nargs": "+"}
     add("--context", help="classes that are known before choosing", **several)
     add("--classes", type=int, metavar="N", help="cut each numeric context into N classes")
@@ -61,7 +63,18 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
         add(f"--{form}", nargs="?", const="-", metavar="FILE", help=f"write {form.upper()} {where}")
 
 
+def add_bounds(parser: argparse.ArgumentParser) -> None:
+    def bound(text: str) -> float | None:
+        return None if text.lower() == "none" else float(text)
+
+    meaning = "the least and the greatest result that can be. Either may be 'none'"
+    given = {"nargs": 2, "metavar": ("LOW", "HIGH"), "default": (None, None)}
+    parser.add_argument("--bounds", type=bound, help=meaning, **given)  # type: ignore[arg-type]
+
+
 def measure_of(args: argparse.Namespace) -> Loss | Risk:
+    if isinstance(args.risk, Loss | Risk):  # `status` takes it from the log.
+        return args.risk
     text = args.risk or "expectile:0.1"
     name, _, level = text.lower().partition(":")
     if name == "mean" and not level:
@@ -69,7 +82,7 @@ def measure_of(args: argparse.Namespace) -> Loss | Risk:
     try:
         kind, number = _MEASURES[name.replace("-", "").replace("_", "")], float(level)
     except (KeyError, ValueError):
-        raise ValueError(f"--risk must be {_RISK_FORMS}, as in cvar:0.25, got {text!r}") from None
+        raise ValueError(f"--risk must be {RISK_FORMS}, as in cvar:0.25, got {text!r}") from None
     try:
         return kind(number)
     except ValueError as error:
@@ -107,3 +120,11 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments that `compare`, `plan` and `rehearse` share, for a frame from `trial_of`."""
     columns = {"arm": "arm", "reward": "reward", "block": "block" if args.block else None}
     return columns | {"risk": measure_of(args), "minimise": args.minimise, "seed": args.seed}
+
+
+def judging_of(args: argparse.Namespace) -> dict[str, Any]:
+    """Those settings, with the further ones of `compare` and `plan`."""
+    return settings_of(args) | {
+        "cluster": "cluster" if args.cluster else None,
+        "bounds": args.bounds,
+    }

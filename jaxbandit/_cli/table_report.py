@@ -60,19 +60,26 @@ def print_heading(notes: list[str], args: argparse.Namespace) -> None:
             f"Arms are compared within each {' / '.join(args.block)}. If an arm missed one, its "
             "result there is estimated."
         )
+    if args.cluster:
+        lines.append(f"Each {' / '.join(args.cluster)} counts as one piece of evidence.")
     print(*lines, sep="\n")
 
 
-def print_tables(tables: Tables, args: argparse.Namespace) -> None:
+def print_tables(tables: Tables, args: argparse.Namespace, interval: str = "95% interval") -> None:
     goals = goals_of(args)
     for context, table in tables.items():
-        columns = [table[name] for name in ("plots", "n", "blocks") if name in table]
+        columns = [
+            table[name] for name in ("plots", "n", "pending", "blocks", "clusters") if name in table
+        ]
         for heading, goal in goals.items():
-            columns += _with_interval(table, goal, heading)
-        columns.append(table["p_best"].map(_percentage).rename("chance best"))
+            columns += _with_interval(table, goal, heading, interval)
+        if "p_best" in table:
+            columns.append(table["p_best"].map(_percentage).rename("chance best"))
         if vars(args).get("baseline") is not None:
             for heading, goal in goals.items():
-                columns += _with_interval(table, f"{goal}_diff", f"{heading} − baseline's")
+                columns += _with_interval(
+                    table, f"{goal}_diff", f"{heading} − baseline's", interval
+                )
         shown = pd.concat(columns, axis=1).rename_axis(index=None, columns=" / ".join(args.arm))
         title = f"{' / '.join(args.context)}: {context}\n" if context else ""
         print(f"\n{title}{shown.to_string()}\n\n{table.attrs['verdict']}")
@@ -87,10 +94,12 @@ def export(tables: Tables, notes: list[str], args: argparse.Namespace, **more: A
         _write(text, args.csv, "utf-8-sig")
     if args.json:
         verdicts = {context: table.attrs["verdict"] for context, table in tables.items()}
+        winners = {context: table.attrs["winner"] for context, table in tables.items()}
         content = {
             "risk": words.name_of(measure_of(args)),
             "notes": notes,
             "verdict": verdicts if args.context else verdicts[""],
+            "winner": winners if args.context else winners[""],
             "arms": _records(whole),
             **{name: _records(table.reset_index()) for name, table in more.items()},
         }
@@ -103,7 +112,7 @@ def rounded(values: Any, scale: float) -> list[str]:
     return ["" if math.isnan(value) else f"{value:z,.{decimals}f}" for value in values]
 
 
-def _with_interval(table: pd.DataFrame, name: str, heading: str) -> list[pd.Series]:
+def _with_interval(table: pd.DataFrame, name: str, heading: str, interval: str) -> list[pd.Series]:
     """A column as text, and its interval if it has one. The narrowest interval sets the digits."""
     if f"{name}_low" not in table:
         scale = (table[name].max() - table[name].min() or abs(table[name].max())) / 3
@@ -112,7 +121,7 @@ def _with_interval(table: pd.DataFrame, name: str, heading: str) -> list[pd.Seri
     scale = max(widths[widths > 0].min(), 1e-6 * table[name].abs().max())
     value, low, high = (rounded(table[name + end], scale) for end in ("", "_low", "_high"))
     intervals = [start and f"{start} to {stop}" for start, stop in zip(low, high, strict=True)]
-    columns = {heading: value, "95% interval": intervals}
+    columns = {heading: value, interval: intervals}
     return [pd.Series(cells, table.index, name=each) for each, cells in columns.items()]
 
 

@@ -7,7 +7,13 @@ import pandas as pd
 
 from jaxbandit._cli import table_report as report
 from jaxbandit._cli.common import add_run_options, new_figure
-from jaxbandit._cli.table_options import add_table_options, cells_of, settings_of, trial_of
+from jaxbandit._cli.table_options import (
+    add_table_options,
+    cells_of,
+    judging_of,
+    settings_of,
+    trial_of,
+)
 from jaxbandit._cli.trial_figure import draw
 from jaxbandit._core import checks
 from jaxbandit._tables.values import spelling
@@ -34,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings, stream = settings_of(args), report.text_stream(args)
+    settings, stream = judging_of(args), report.text_stream(args)
     figure = None if args.tables_only else new_figure(args.out, 12, 4.8)
     for flag in ("horizon", "feedback_every", *(["runs"] if args.runs is not None else [])):
         checks.integer("--" + flag.replace("_", "-"), getattr(args, flag), minimum=1)
@@ -52,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     def compared(part: pd.DataFrame) -> pd.DataFrame:
         baseline = arms[0] if args.baseline is None else args.baseline
         if (part["arm"] == baseline).any():
-            return compare(part, baseline=baseline, **settings)
+            return compare(part, baseline=args.baseline, **settings)
         table = compare(part, **settings)  # This context lacks the baseline, so has no differences.
         return table.assign(**dict.fromkeys(table.filter(like="_diff"), math.nan))
 

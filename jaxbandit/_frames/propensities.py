@@ -35,6 +35,22 @@ def warn_if_too_frequent(arms: pd.Series, logged: np.ndarray) -> None:
         )
 
 
+def refuse_if_not_always_offered(arms: pd.Series, logged: np.ndarray) -> None:
+    """Refuse a log in which some arm's chance was often below the least propensity in it.
+
+    Otherwise an arm's total of 1/p is expected to be the number of rows, with a variance that the
+    least propensity bounds. Five standard deviations allow for chance, and 1% for rounding.
+    """
+    (codes, labels), rows = pd.factorize(arms), len(arms)
+    totals = np.bincount(codes, 1 / logged)
+    if totals.min() < 0.99 * rows - 5 * np.sqrt(rows * (1 / logged.min() - 1)):
+        raise ValueError(
+            f"arm {labels[totals.argmin()]!r} seems to have had a chance in only "
+            f"{totals.min() / rows:.0%} of the rows, and replay needs one in every row. Keep only "
+            "the rows in which all arms were on offer, or check the propensities"
+        )
+
+
 def for_each_row(log: pd.DataFrame, name: str, given: Any) -> np.ndarray:
     """A number for each row of the log, given as a column's name, one number, or an array."""
     if log.empty:
@@ -42,18 +58,22 @@ def for_each_row(log: pd.DataFrame, name: str, given: Any) -> np.ndarray:
     if isinstance(given, str):
         check_columns(log, [given])
         return numbers(log[given])
-    if isinstance(given, pd.Series) and not given.index.equals(log.index):
-        raise ValueError(
-            f"{name} has another index than the log. To go by position, pass its values"
-        )
-    if np.shape(given := plain(name, given)) not in ((), (len(log),)):
-        raise ValueError(
-            f"{name} must have one number for each of {len(log):,} rows, got {np.shape(given)}"
-        )
+    if not isinstance(given, pd.Series):
+        given = plain(name, given)
+    check_rows(log, name, given, np.shape(given))
     try:
         return np.broadcast_to(np.asarray(given, float), len(log))
     except (TypeError, ValueError):
         raise ValueError(
             f"{name} must give the probability of each row's logged arm. If you have the arms that "
-            "a policy would choose, compare them with the logged ones, by =="
+            "a policy would choose, pass them as target_arm"
         ) from None
+
+
+def check_rows(log: pd.DataFrame, name: str, given: Any, shape: tuple[int, ...]) -> None:
+    if isinstance(given, pd.Series) and not given.index.equals(log.index):
+        raise ValueError(
+            f"{name} has another index than the log. To go by position, pass its values"
+        )
+    if shape not in ((), (len(log),)):
+        raise ValueError(f"{name} must have one value for each of {len(log):,} rows, got {shape}")

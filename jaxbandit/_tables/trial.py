@@ -43,10 +43,13 @@ class TrialOptions(NamedTuple):
     missing: Sequence[str] | None = None
     exact_labels: bool = False
     fill_down: bool = False
+    cluster: Sequence[str] = ()
 
 
 class Trial(NamedTuple):
-    frame: pd.DataFrame  # With the columns "arm", "reward", and perhaps "context" and "block".
+    frame: (
+        pd.DataFrame
+    )  # With the columns "arm", "reward", and perhaps "context", "block", "cluster".
     notes: list[str]  # Sentences that tell the user what was left out, changed or doubted.
 
 
@@ -55,6 +58,17 @@ def read_trial(source: Source, options: TrialOptions) -> Trial:
     named = [options.reward, *(name for names in roles.values() for name in names)]
     if len(set(map(str if options.exact_labels else spelling, named))) < len(named):
         raise ValueError("--arm, --reward, --context and --block must name different columns")
+    # The clusters may be made of columns that have another role too, such as the year of a block.
+    spelt = {(name if options.exact_labels else spelling(name)): name for name in named}
+    roles["cluster"] = [
+        spelt.get(n if options.exact_labels else spelling(n), n) for n in options.cluster
+    ]
+    if {options.reward, *options.arm} & set(roles["cluster"]):
+        raise ValueError("--cluster must name another column than --arm and --reward")
+    named = list(dict.fromkeys([*named, *roles["cluster"]]))
+    options = options._replace(
+        cluster=[name for name in roles["cluster"] if name not in spelt.values()]
+    )
     tests = [_Test.of(text) for text in options.where]
     if (suffix := source.path.suffix.lower()) == ".numbers":
         raise ValueError(f"{suffix} files are not read. Save {source.path} as .xlsx or as CSV")
@@ -147,7 +161,7 @@ def _without_totals(cells: pd.DataFrame, options: TrialOptions, account: Account
 
     Such a word may also be a real label. So several such rows are dropped only if they add up.
     """
-    labels = cells[[FIRST, *options.arm, *options.block, *options.context]]
+    labels = cells[[FIRST, *options.arm, *options.block, *options.context, *options.cluster]]
     if options.exact_labels or not len(rows := labels.index[named_like_totals(labels)]):
         return cells
     if len(rows) > 1 and not add_up(rows, cells[options.arm[0]], cells[options.reward]):
@@ -179,7 +193,8 @@ def _filled_down(
 
     Merged cells hold their label in their first row alone, and people type tables in that way too.
     """
-    names = [*options.arm, *options.context, *options.block, *(each.column for each in tests)]
+    names = [*options.arm, *options.context, *options.block, *options.cluster]
+    names += [each.column for each in tests]
     for name in sorted(set(names) - {options.reward}):
         blank = _is_blank(cells[name])
         if options.fill_down:

@@ -1,23 +1,35 @@
 """What another policy would have earned, from a log with propensities."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxbandit._core import checks
+from jaxbandit._core.bounds import bounds_of
 from jaxbandit._frames.columns import check_columns, numbers, refuse_missing
-from jaxbandit._frames.labels import merged, normal
-from jaxbandit._frames.propensities import for_each_row, propensities, warn_if_too_frequent
-from jaxbandit._trials.plausible import FEW, Pooled, bootstrap_rows
-from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, without_link
+from jaxbandit._frames.labels import merged
+from jaxbandit._frames.propensities import propensities, warn_if_too_frequent
+from jaxbandit._trials import targets
+from jaxbandit._trials.plausible import (
+    DRAWS,
+    FEW,
+    Pooled,
+    binned,
+    bootstrap_rows,
+    estimated,
+    mean_and_risk,
+    within,
+)
+from jaxbandit.losses import Loss, Mean, check_measure, check_rewards, is_mean, without_link
 from jaxbandit.risks import Risk
 
 # Overlap is poor if the log is worth fewer rows of the target's own play than this, or than 1% of
 # its length. A log that is worth half of its length or more is merely short.
 _FEW_EFFECTIVE = 30
+_MOST_UNITS = 256  # For a joint bootstrap, more rows are dealt into so many groups at random.
 
 
 class Evaluation(NamedTuple):
@@ -32,8 +44,8 @@ class Evaluation(NamedTuple):
         high: The upper end of that interval.
         effective_samples: (Σw)²/Σw², which is about how many rounds of the target's own play the
             log is worth.
-        ips: The inverse propensity score Σwy/n. It estimates the mean without bias, but with more
-            noise.
+        ips: The inverse propensity score Σwy/n. It has more noise than `value`, but no bias if
+            the logger gave each of the target's arms a chance in every row.
     """
 
     value: float
@@ -49,9 +61,13 @@ def evaluate(
     arm: Hashable,
     reward: Hashable,
     propensity: Any,
-    target: Any,
+    target: Any = None,
     risk: Loss | Risk | None = None,
     seed: int = 0,
+    target_arm: Any = None,
+    baseline: Any = None,
+    predicted: Any = None,
+    bounds: tuple[float | None, float | None] = (None, None),
 ) -> Evaluation:
     """Estimate what a fixed policy would have earned, from the log of another policy.
 
@@ -73,6 +89,14 @@ def evaluate(
             as a function of the log. It can also be a dict from arms to fixed probabilities.
         risk: The risk measure: one from `risks`, or a loss. By default, the mean.
         seed: The seed of the resampling that makes the interval.
+        target_arm: In place of `target`, the arm that the target would play in each row: a column's
+            name, one arm for all rows, an array, or a function of the log.
+        baseline: Another policy, given in the same way as the target, or as a dict. The result is
+            then the target's value less the baseline's, with the interval of that difference.
+        predicted: A model's predicted rewards, as a frame with the log's index and a column for
+            each arm. The mean is then doubly robust, and the better the model, the narrower its
+            interval. The model must not have been fitted to these rows.
+        bounds: The least and the greatest reward that can be. Either may be None.
 
     Returns:
         An `Evaluation`, with the estimate as `value`, and its 95% interval from `low` to `high`.
@@ -92,43 +116,116 @@ def evaluate(
     checks.integer("seed", seed)
     check_columns(log, [arm, reward])
     refuse_missing(log[arm], log[arm].isna())
-    rewards = numbers(log[reward])
+    rewards, measure = numbers(log[reward]), without_link(risk)
     check_rewards(f"column {reward!r}", rewards, risk)
-    probabilities = propensities(log, propensity)
-    arms = merged(log[arm])
+    if (target is None) == (target_arm is None):
+        raise TypeError(
+            "give either target, which is a probability, or target_arm, which is an arm"
+        )
+    if predicted is not None and not is_mean(measure):
+        raise ValueError("predicted serves only for the mean. Leave it out for another measure")
+    probabilities, arms = propensities(log, propensity), merged(log[arm])
     warn_if_too_frequent(arms, probabilities)
-    weights = _targets(log, arms, target) / probabilities
-    if not weights.any():
-        raise ValueError("the target would have chosen no row's arm, so the log says nothing of it")
-
-    measure, used, pooled = without_link(risk), weights > 0, Pooled.of(rewards)
-    rng, imagined = np.random.default_rng(seed % 2**64), pooled.imagined(rewards[used])
-    plausible = bootstrap_rows(measure, rewards[used], weights[used], imagined, rng)
-    effective = weights.sum() ** 2 / np.sum(weights**2)
-    if doubt := _doubt(weights, effective, bool(plausible.fragile)):
+    pooled, sides = Pooled.of(rewards, bounds_of(rewards, bounds)), list[_Side]()
+    given = {"target": target} if target_arm is None else {"target_arm": target_arm}
+    for name, each in (given | ({} if baseline is None else {"baseline": baseline})).items():
+        policy = targets.read(log, arms, name, each, as_arm=target_arm is not None)
+        if not policy.chances.any():
+            raise ValueError(
+                f"the {name} would have chosen no row's arm, so the log says nothing of it"
+            )
+        model = None if predicted is None else targets.predictions(log, arms, policy, predicted)
+        sides.append(_Side.of(measure, pooled, rewards, policy.chances, probabilities, model))
+    if doubt := next(filter(None, (side.doubt for side in sides)), None):
         warnings.warn(doubt, stacklevel=2)
-    low, high = plausible.interval(pooled.floor, pooled.ceiling, measure)[:, 1]
-    figures = plausible.value[1], low, high, effective, np.mean(weights * rewards)
-    return Evaluation._make(map(float, figures))
+
+    signs, rng = np.array([1, -1][: len(sides)]), np.random.default_rng(seed % 2**64)
+    value = signs @ [side.value for side in sides]
+    ends = _interval(measure, sides, probabilities, rng)
+    reach = pooled.ceiling - pooled.floor
+    limits = (pooled.floor, pooled.ceiling) if baseline is None else (-reach, reach)
+    low, high = within(limits, np.c_[ends, ends], np.r_[value, value], measure)[:, 1]
+    ips = signs @ [np.mean(side.weights * rewards) for side in sides]
+    effective = min(_effective(side.weights) for side in sides)
+    return Evaluation._make(map(float, (value, low, high, effective, ips)))
 
 
-def _targets(log: pd.DataFrame, arms: pd.Series, target: Any) -> np.ndarray:
-    """The probability that the target would choose each row's arm."""
-    if isinstance(target, Mapping):
-        played = set(arms)
-        spelt = {normal(each): each for each in played}
-        names = {each: each if each in played else spelt.get(normal(each)) for each in target}
-        if unknown := [each for each in target if target[each] and names[each] is None]:
-            raise ValueError(f"the target plays {unknown}, which column {arms.name!r} never holds")
-        total = sum(target.values())
-        checks.number("the total of target", total, "1", lambda p: np.isclose(p, 1, atol=1e-3))
-        shares = dict.fromkeys(played | {None}, 0.0)
-        for each, share in target.items():
-            shares[names[each]] += share
-        target = [shares[each] for each in arms]
-    chances = for_each_row(log, "target", target(log) if callable(target) else target)
-    checks.entries("target", chances, "a probability from 0 to 1", lambda p: (p >= 0) & (p <= 1))
-    return chances
+class _Side(NamedTuple):
+    """The log as the target, or the baseline, would have had it."""
+
+    chances: np.ndarray  # Of each row's arm.
+    weights: np.ndarray
+    values: np.ndarray  # The rewards, less their predictions if there are any.
+    expected: np.ndarray  # What the model predicts that the target earns in each row, or zeros.
+    imagined: np.ndarray
+    value: float
+    doubt: str | None
+
+    @classmethod
+    def of(
+        cls,
+        measure: Loss | Risk,
+        pooled: Pooled,
+        rewards: np.ndarray,
+        chances: np.ndarray,
+        logged: np.ndarray,
+        model: tuple[np.ndarray, np.ndarray] | None,
+    ) -> "_Side":
+        weights, (fitted, expected) = chances / logged, model or np.zeros((2, len(rewards)))
+        values, used = rewards - fitted, np.flatnonzero(weights)
+        imagined = pooled.imagined(rewards[used]) - [fitted[used].max(), fitted[used].min()]
+        if model and not pooled.yes_or_no:
+            imagined = Pooled.of(values, (-np.inf, np.inf)).imagined(values[used])
+        used = used[np.argsort(values[used])]
+        typical = np.sum(weights**2) / weights.sum()
+        value, fragile = estimated(measure, values[used], weights[used], imagined, typical)
+        doubt = _doubt(weights, _effective(weights), bool(fragile))
+        return cls(chances, weights, values, expected, imagined, value[1] + expected.mean(), doubt)
+
+
+def _interval(
+    measure: Loss | Risk, sides: list[_Side], logged: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    if len(sides) == 1 and not sides[0].expected.any():
+        (side,), used = sides, sides[0].weights > 0
+        heaviest = _heaviest(side.chances, 1 - side.chances, logged)
+        given = side.values[used], side.weights[used], side.imagined
+        return bootstrap_rows(measure, *given, rng, heaviest).ends()[:, 1]
+    # Both sides get the same draws, so that what they share cancels.
+    count = min(len(logged), _MOST_UNITS)
+    units, draws = rng.permutation(len(logged)) % count, rng.standard_exponential((DRAWS, count))
+    total = np.zeros((2, DRAWS))
+    for sign, side, other in zip((1, -1), sides, [*sides[1:], sides[0]], strict=False):
+        lead = side.chances - other.chances
+        here, elsewhere = (lead, -lead) if len(sides) > 1 else (side.chances, 1 - side.chances)
+        extra = _heaviest(here, elsewhere, logged) * rng.standard_exponential((DRAWS, 1))
+        used = np.flatnonzero(side.weights)
+        used = used[np.argsort(side.values[used])]
+        bins, centres = binned(side.values[used], side.weights[used])
+        cells = np.bincount(
+            units[used] * len(centres) + bins, side.weights[used], count * len(centres)
+        )
+        masses = draws @ cells.reshape(count, -1)
+        low = mean_and_risk(measure, np.r_[side.imagined[0], centres], np.c_[extra, masses])
+        high = mean_and_risk(measure, np.r_[centres, side.imagined[1]], np.c_[masses, extra])
+        expected = draws @ np.bincount(units, side.expected) / (draws @ np.bincount(units))
+        total += sign * (np.stack([low[:, 1], high[:, 1]])[::sign] + expected)
+    return np.array([np.quantile(total[0], 0.025), np.quantile(total[1], 0.975)])
+
+
+def _heaviest(here: np.ndarray, elsewhere: np.ndarray, logged: np.ndarray) -> float:
+    """The weight of the heaviest row that the log could hold, which the imagined row is given.
+
+    The target plays each row's arm with the probability `here`, and another with `elsewhere`. A row
+    in which the logger was all but sure of another arm shows that a heavy one might have been. But
+    a few such rows cannot stand for more than their own number.
+    """
+    unseen = np.sort(elsewhere / np.maximum(1 - logged, 1e-12))[::-1]
+    return max(np.max(here / logged), np.max(np.minimum(unseen, 1 + np.arange(len(unseen)))), 0)
+
+
+def _effective(weights: np.ndarray) -> float:
+    return weights.sum() ** 2 / np.sum(weights**2)
 
 
 def _doubt(weights: np.ndarray, effective: float, fragile: bool) -> str | None:

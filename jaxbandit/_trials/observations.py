@@ -15,16 +15,20 @@ class Observations(NamedTuple):
     arms: np.ndarray  # Each row's arm, as an index into `labels`.
     rewards: np.ndarray
     blocks: np.ndarray | None  # Each row's block, numbered from 0.
+    clusters: np.ndarray | None  # The same for its cluster.
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, arm: Any, reward: Hashable, block: Any) -> "Observations":
-        arms, blocks = names_in(frame, arm), names_in(frame, block)
+    def of(
+        cls, frame: pd.DataFrame, arm: Any, reward: Hashable, block: Any, cluster: Any
+    ) -> "Observations":
+        arms, blocks, clusters = (names_in(frame, each) for each in (arm, block, cluster))
         if not arms:
             raise ValueError("arm must name a column, or several")
-        frame = complete_rows(frame, [*arms, *blocks, reward])
+        further = [name for name in clusters if name not in blocks]
+        frame = complete_rows(frame, [*arms, *blocks, *further, reward])
         codes, labels = coded(frame, arms)
-        block_codes = coded(frame, blocks)[0] if blocks else None
-        return cls(labels, codes, numbers(frame[reward]), block_codes)
+        shared = (coded(frame, names)[0] if names else None for names in (blocks, clusters))
+        return cls(labels, codes, numbers(frame[reward]), *shared)
 
 
 def complete_rows(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:

@@ -8,10 +8,12 @@ import pandas as pd
 
 from jaxbandit._core import checks
 from jaxbandit._trials import words
-from jaxbandit._trials.compare import Comparison
+from jaxbandit._trials.comparison import RISK, Comparison
 from jaxbandit._trials.observations import Observations
 from jaxbandit.losses import Loss
 from jaxbandit.risks import Risk
+
+GOALS = "earn", "identify"
 
 
 def plan(
@@ -25,11 +27,15 @@ def plan(
     block: Any = None,
     minimise: bool = False,
     seed: int = 0,
+    cluster: Any = None,
+    bounds: tuple[float | None, float | None] = (None, None),
+    goal: str = "earn",
+    at_least: int = 0,
 ) -> pd.DataFrame:
     """Share out the next batch of a trial, by each arm's probability of having the best risk.
 
-    That is Thompson sampling, with the probabilities of `compare`. It aims to earn well while it
-    learns, and not at the quickest proof. Shares are rounded up or down at random. If the leader
+    By default that is Thompson sampling, with the probabilities of `compare`, which aims to earn
+    well while it learns. Shares are rounded up or down at random. If the leader
     has under 3 rows or blocks, or missed all the worst blocks, half of the batch is shared evenly,
     so that luck cannot take it all.
 
@@ -46,7 +52,12 @@ def plan(
         block: A column, or a list of them, of what rows share, such as the year and the site. Arms
             are then compared within blocks, and whole blocks are resampled.
         minimise: If true, lower results are better, and the risk looks at the high ones.
-        seed: The seed of the resampling and of the rounding.
+        seed: The seed of the rounding.
+        cluster: What makes rows depend on each other, as in `compare`.
+        bounds: The least and the greatest reward that can be, as in `compare`.
+        goal: "earn", or "identify" for the quickest answer. An arm whose probability of being the
+            best is p then gets a share in proportion to p(1 − p), which is exploration sampling.
+        at_least: The fewest plots that each arm gets. The rest are shared out.
 
     Returns:
         A frame with a row for each arm, with its `plots`, and its `n`, `mean`, `risk` and `p_best`
@@ -63,23 +74,46 @@ def plan(
         {'a': 0, 'b': 6, 'c': 3}
     """
     checks.integer("plots", plots, minimum=1)
-    comparison = Comparison.of(Observations.of(frame, arm, reward, block), risk, minimise, seed)
-    table, groups = comparison.table(), comparison.groups
+    checks.integer("seed", seed)
+    checks.integer("at_least", at_least, minimum=0)
+    checks.one_of("goal", goal, GOALS)
+    comparison = Comparison(
+        Observations.of(frame, arm, reward, block, cluster), risk, minimise, bounds
+    )
+    table, groups = comparison.table(differences=False), comparison.groups
     labels = _with_new(table.index, [new] if isinstance(new, str) else list(new))
     # Groups that share no block cannot be compared, so each gets a share in proportion to its size.
-    chances = comparison.chances()[:, 1] * np.bincount(groups)[groups]
+    chances = comparison.chances(RISK) * np.bincount(groups)[groups]
     shares = np.append(chances, np.ones(len(labels) - len(table))) / len(labels)
     # One lucky result, or one slip of the pen, must not take the whole batch.
     leader = chances.argmax()
-    unsure = words.units_of(table)[leader] < words.LEAST_TO_WIN or comparison.missed_worst[leader]
-    quotas = plots * ((shares + 1 / len(labels)) / 2 if unsure else shares)
-    counts = _rounded_at_random(quotas, len(table), np.random.default_rng(seed % 2**64))
+    unsure = comparison.units[leader] < words.LEAST_TO_WIN or comparison.missed_worst[leader]
+    aimed = shares if goal == "earn" else _exploring(shares, comparison)
+    if (spare := plots - at_least * len(labels)) < 0:
+        raise ValueError(
+            f"{plots} plots cannot give at least {at_least} to each of {len(labels)} arms"
+        )
+    quotas = spare * ((aimed + 1 / len(labels)) / 2 if unsure else aimed)
+    tried = len(labels) if at_least else len(table)
+    counts = at_least + _rounded_at_random(quotas, tried, np.random.default_rng(seed % 2**64))
 
     result = table[["n", "mean", "risk"]].reset_index(drop=True).reindex(range(len(labels)))
     result = result.assign(n=result["n"].fillna(0).astype(int), p_best=shares).set_axis(labels)
     result.insert(0, "plots", counts)
     result.attrs = table.attrs
     return result
+
+
+def _exploring(chances: np.ndarray, comparison: Comparison) -> np.ndarray:
+    """The shares of exploration sampling (Kasy and Sautmann, 2021)."""
+    if len(chances) > 1 and chances.max() == 1:
+        # In the limit, the leader and the rival that is hardest to tell from it get half each.
+        leader = int(chances.argmax())
+        gaps = [comparison.gap(leader, arm, RISK) for arm in range(len(chances))]
+        ratios = [gap.value / (gap.high - gap.low) if gap.value else np.inf for gap in gaps]
+        return np.bincount([leader, np.argmin(ratios)], minlength=len(chances)) / 2
+    doubts = chances * (1 - chances)
+    return doubts / doubts.sum() if doubts.any() else chances
 
 
 def _with_new(labels: pd.Index, new: list[Any]) -> pd.Index:

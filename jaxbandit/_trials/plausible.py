@@ -11,14 +11,14 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxbandit._core.bounds import Bounds, is_yes_or_no
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._numerics.risk import risk_of_sorted
 from jaxbandit.losses import Loss, is_mean
 from jaxbandit.risks import Risk
 
 # The number of bootstrap draws. With 2,000, a probability near 97.5% has a standard error of 0.35
-# percentage points. With far fewer, verdicts would change with the seed. Time and memory grow in
-# proportion.
+# percentage points. Time and memory grow in proportion.
 DRAWS = 2000
 # An arm with fewer rows or blocks than this is marked `too_few`. Fewer rewards say little of their
 # own spread, so such an arm also borrows that of the other arms.
@@ -31,51 +31,58 @@ _MOST_UNBINNED = 256
 
 
 class Plausible(NamedTuple):
-    """An arm's estimates and their bootstrap draws. A last axis of 2 is the mean, then the risk."""
+    """An arm's bootstrap draws. A last axis of 2 is the mean, then the risk."""
 
-    value: np.ndarray  # (2,)
     low: np.ndarray  # (DRAWS, 2), with the imagined reward below those seen.
     high: np.ndarray  # (DRAWS, 2), with the imagined reward above them.
-    fragile: np.ndarray  # Whether that one reward would all but decide the risk.
 
-    def interval(self, floor: float, ceiling: float, measure: Loss | Risk) -> np.ndarray:
+    def ends(self) -> np.ndarray:
         """95% intervals, with the two ends along the first axis."""
-        low = np.minimum(np.quantile(self.low, 0.025, axis=-2), self.value)
-        ends = np.stack([low, np.maximum(np.quantile(self.high, 0.975, axis=-2), self.value)])
-        clipped = np.clip(ends, np.minimum(floor, self.value), np.maximum(ceiling, self.value))
-        # A mean lies within the range of the rewards, and so does a risk that scales with them.
-        # Others, such as the mean less the variance, may lie outside it.
-        return np.where([True, measure._traits().scales], clipped, ends)
+        return np.stack(
+            [np.quantile(self.low, 0.025, axis=0), np.quantile(self.high, 0.975, axis=0)]
+        )
+
+
+def within(
+    bounds: Bounds, ends: np.ndarray, values: np.ndarray, measure: Loss | Risk
+) -> np.ndarray:
+    """Intervals that hold their `values`, and reach no further than the bounds allow."""
+    ends = np.stack([np.minimum(ends[0], values), np.maximum(ends[1], values)])
+    clipped = np.clip(ends, np.minimum(bounds[0], values), np.maximum(bounds[1], values))
+    # A mean lies within the range of the rewards, and so does a risk that scales with them.
+    # Others, such as the mean less the variance, may lie outside it.
+    return np.where([True, measure._traits().scales], clipped, ends)
 
 
 class Pooled(NamedTuple):
     """What the rewards of all arms together say of the range and spread of any one arm's."""
 
-    floor: float  # No reward can be lower. It is 0 for clicks or if the least is 0, or else −∞.
-    ceiling: float  # No reward can be higher. It is 1 for clicks, or else ∞.
+    floor: float  # No reward can be lower.
+    ceiling: float  # No reward can be higher.
+    yes_or_no: bool
     least: float  # The lowest reward that was seen.
     most: float  # The highest reward that was seen.
     spread: float  # The standard deviation of the rewards around their own arm's mean.
 
     @classmethod
-    def of(cls, rewards: np.ndarray, arms: np.ndarray | None = None) -> "Pooled":
+    def of(cls, rewards: np.ndarray, bounds: Bounds, arms: np.ndarray | None = None) -> "Pooled":
         arms = np.zeros(len(rewards), int) if arms is None else arms
         counts = np.bincount(arms)
         squares = np.sum((rewards - (np.bincount(arms, rewards) / counts)[arms]) ** 2)
         spread = np.sqrt(squares / max(len(rewards) - len(counts), 1))
-        ceiling = 1 if np.isin(rewards, (0, 1)).all() else np.inf
-        floor = 0 if rewards.min() == 0 or ceiling == 1 else -np.inf
-        return cls(floor, ceiling, rewards.min(), rewards.max(), spread)
+        yes_or_no = is_yes_or_no(rewards) and np.allclose(bounds, [0, 1], atol=1e-6)
+        return cls(*bounds, yes_or_no, rewards.min(), rewards.max(), spread)
 
     def imagined(self, rewards: np.ndarray) -> np.ndarray:
         """The two rewards to imagine for an arm: one below its `rewards`, and one above."""
-        if self.ceiling == 1:
-            return np.array([0.0, 1.0])
+        limits = np.array([self.floor, self.ceiling])
+        if self.yes_or_no:
+            return limits
         ends, borrows = np.array([rewards.min(), rewards.max()]), len(rewards) < FEW
         if ends[0] == ends[1] and not (borrows and self.spread):
-            ends, borrows = np.array([self.least, self.most]), True
+            ends, borrows = np.where(np.isfinite(limits), limits, [self.least, self.most]), True
         beyond = distances_beyond(rewards, borrows * self.spread)
-        return np.maximum(ends + beyond * [-1, 1], self.floor)
+        return np.clip(ends + beyond * [-1, 1], *limits)
 
 
 def bootstrap_rows(
@@ -84,21 +91,20 @@ def bootstrap_rows(
     weights: np.ndarray,
     imagined: np.ndarray,
     rng: np.random.Generator,
+    imagined_weight: float = 1.0,
 ) -> Plausible:
     """Bootstrap one arm whose rows are independent, and each have a positive weight."""
     order = np.argsort(rewards)
     rewards, weights = rewards[order], weights[order]
     bins, centres = binned(rewards, weights)
-    totals, squares = (np.append(np.bincount(bins, w), w.sum()) for w in (weights, weights**2))
-    scales = squares / totals
+    totals, squares = (np.bincount(bins, each) for each in (weights, weights**2))
+    shapes, scales = np.append(totals**2 / squares, 1), np.append(squares / totals, imagined_weight)
     # Each row's weight is multiplied by an exponential draw. A bin's total of those is drawn at
-    # once, from the gamma law of the same mean and variance. The last draw is for the imagined row,
-    # which weighs as much as a typical one.
-    draws = rng.standard_gamma(np.append((totals / scales)[:-1], 1), (DRAWS, len(scales))) * scales
+    # once, from the gamma law of the same mean and variance. The last draw is the imagined row's.
+    draws = rng.standard_gamma(shapes, (DRAWS, len(scales))) * scales
     low = mean_and_risk(measure, np.append(imagined[0], centres), np.roll(draws, 1, axis=1))
     high = mean_and_risk(measure, np.append(centres, imagined[1]), draws)
-    value, fragile = estimated(measure, rewards, weights, imagined, scales[-1])
-    return Plausible(value, low, high, fragile)
+    return Plausible(low, high)
 
 
 def estimated(
@@ -143,14 +149,17 @@ def mean_and_risk(measure: Loss | Risk, rewards: np.ndarray, weights: np.ndarray
     means = weights @ rewards / weights.sum(axis=1)
     if is_mean(measure):
         return np.stack([means, means], axis=1)
-    # Pad to a power of two, so that arms of unequal sizes share a compiled program.
-    spare = max(1 << (len(rewards) - 1).bit_length(), 32) - len(rewards)
-    law = np.pad(rewards, (0, spare), "edge"), np.pad(weights, ((0, 0), (0, spare)))
     with jax.enable_x64(True):
-        risks = np.asarray(_risks(measure, *law))
+        risks = np.asarray(_risks(measure, *padded(rewards, weights)))
     if not np.isfinite(risks).all():
         raise ValueError(f"{measure!r} has no finite value on these rewards")
     return np.stack([means, risks], axis=1)
+
+
+def padded(rewards: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """To a power of two, so that arms of unequal sizes share a compiled program."""
+    spare = max(1 << (len(rewards) - 1).bit_length(), 32) - len(rewards)
+    return np.pad(rewards, (0, spare), "edge"), np.pad(weights, ((0, 0), (0, spare)))
 
 
 def distances_beyond(values: np.ndarray, least_spread: float = 0.0) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A comparison in plain sentences."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,19 @@ import pandas as pd
 
 from jaxbandit._numerics.risk import risk as risk_of
 from jaxbandit._trials.blocks import Layout
+from jaxbandit._trials.gaps import TAIL
 from jaxbandit.losses import Entropic, Expectile, Loss, is_mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, Risk
 
-# The probability of being the best at which an arm is named the winner. For two arms, that is when
-# the 95% interval of their difference lies on one side of 0.
-_SURE = 0.975
 # The fewest rows or blocks with which an arm can win by the mean, or take a whole batch in `plan`.
 # With fewer, one lucky result could decide.
 LEAST_TO_WIN = 3
 # The most arms that a sentence names. Beyond that, it counts the others.
 _MOST_LISTED = 6
+AGENTS_LOG = (
+    "This is an agent's log. Its choices followed the results, and it is looked at as it grows, so "
+    "these intervals can name a false winner. Use Agent.verdict, or `jaxbandit status`."
+)
 
 
 def name_of(measure: Loss | Risk) -> str:
@@ -54,11 +56,6 @@ def _name_and_meaning(measure: Loss | Risk, minimise: bool) -> tuple[str, str]:
     return "mean" if is_mean(measure) else "risk", ""
 
 
-def units_of(table: pd.DataFrame) -> np.ndarray:
-    """How many independent observations each arm has: its blocks if any, and otherwise its rows."""
-    return table["blocks" if "blocks" in table else "n"].to_numpy()
-
-
 def label_of(arm: Any) -> str:
     return " / ".join(map(str, arm)) if isinstance(arm, tuple) else str(arm)
 
@@ -70,16 +67,27 @@ def listed(arms: Collection[Any]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def verdict(table: pd.DataFrame, measure: Loss | Risk, sign: int) -> list[str]:
+def place_of_baseline(labels: list[Any], baseline: Any) -> int:
+    if baseline is not None and baseline not in labels:
+        raise ValueError(f"baseline must be one of {listed(labels)}, got {baseline!r}")
+    return 0 if baseline is None else labels.index(baseline)
+
+
+def verdict(
+    table: pd.DataFrame,
+    measure: Loss | Risk,
+    sign: int,
+    rivals: Callable[[int, int], list[int] | None],
+) -> list[str]:
+    """`rivals(leader, goal)` is as in `standing`, where the goal is 0 for the mean."""
     if len(table) == 1:
         return [f"{label_of(table.index[0])} is the only arm."]
     by_mean, by_risk = (int(np.argmax(sign * table[name])) for name in ("mean", "risk"))
-    unsure = units_of(table)[by_mean] < LEAST_TO_WIN
-    lines = [_standing("mean", table["p_best_mean"], by_mean, unsure)]
+    lines = [standing("mean", table.index, by_mean, rivals(by_mean, 0))]
     if is_mean(measure):
         return lines
     name = name_of(measure)
-    lines.append(_standing(name, table["p_best"], by_risk, table["too_few"].iloc[by_risk]))
+    lines.append(standing(name, table.index, by_risk, rivals(by_risk, 1)))
     mean, risk = table[["mean", "risk"]].iloc[by_risk] - table[["mean", "risk"]].iloc[by_mean]
     if mean and risk:
         worse, better = ("lower", "higher")[::sign]
@@ -91,18 +99,36 @@ def verdict(table: pd.DataFrame, measure: Loss | Risk, sign: int) -> list[str]:
     return lines
 
 
-def _standing(name: str, chances: pd.Series, leader: int, unsure: bool) -> str:
-    """Name the leader, and the fewest rivals that bring the chance of being best to `_SURE`."""
-    order = np.argsort(-chances.to_numpy(), kind="stable")
-    order = np.append(leader, order[order != leader])
-    rivals = order[1 : 1 + np.searchsorted(np.cumsum(chances.to_numpy()[order]), _SURE)]
-    label = label_of(chances.index[leader])
-    if len(rivals):
-        others = listed(chances.index[rivals])
-        return f"By the {name}, the data cannot tell {label} apart from {others}."
-    if unsure:
+def standing(name: str, labels: pd.Index, leader: int, rivals: list[int] | None) -> str:
+    """`rivals` are the arms that the leader has not beaten, or None if it has too few to win."""
+    label = label_of(labels[leader])
+    if rivals is None:
         return f"By the {name}, {label} leads, but on too few observations to tell."
+    if rivals:
+        return f"By the {name}, the data cannot tell {label} apart from {listed(labels[rivals])}."
     return f"{label} has the best {name}."
+
+
+def against_baseline(
+    labels: pd.Index, base: int, measure: Loss | Risk, lows: np.ndarray, chances: Any = None
+) -> list[str]:
+    """Which arms beat the baseline, and by their `chances`, which fail Holm's correction."""
+    names, lines = ["mean"] if is_mean(measure) else ["mean", name_of(measure)], []
+    for goal, name in enumerate(names):
+        beat = lows[:, goal] > 0
+        who = "no arm is shown to beat"
+        if beat.any():
+            who = f"{listed(labels[beat])} {'beats' if beat.sum() == 1 else 'beat'}"
+        lines.append(f"By the {name}, {who} the baseline, {label_of(labels[base])}.")
+        if chances is None:
+            continue
+        order = np.argsort(-chances[:, goal], kind="stable")[: beat.sum()]
+        tests = len(labels) - 1 - np.arange(len(order))
+        sure = np.logical_and.accumulate((1 - chances[order, goal]) * tests <= TAIL + 1e-9)
+        if not sure.all():
+            doubtful = listed(labels[order[~sure]])
+            lines[-1] += f" Among {len(labels) - 1} comparisons, {doubtful} may do so by chance."
+    return lines
 
 
 def too_little_data(
@@ -112,10 +138,10 @@ def too_little_data(
     labels, lines = counts.index, []
     if too_few.any():
         arms = "every arm" if too_few.all() else listed(labels[too_few])
-        size = "The number of blocks or rows" if "blocks" in counts else "n"
+        size = "n" if counts.shape[1] == 1 else f"The number of {counts.columns[-1]} or rows"
         lines.append(
             f"{size} is too small for the {name_of(measure)} of {arms}: "
-            "do not rely on the intervals."
+            "an arm's own intervals may be too narrow."
         )
     if missed_worst.any():
         lines.append(
@@ -131,7 +157,8 @@ def no_shared_block(labels: pd.Index, layout: Layout) -> list[str]:
         first, second = (listed(labels[layout.groups == group]) for group in (0, 1))
         return [
             f"The arms fall into {last + 1:,} groups that share no block, so they cannot all be "
-            f"compared. One has {first}, and another {second}."
+            f"compared. One has {first}, and another {second}. If each block was given one arm, "
+            "it is a cluster."
         ]
     pairs = np.argwhere(np.triu(~layout.meet))
     if not len(pairs):

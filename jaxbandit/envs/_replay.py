@@ -1,5 +1,6 @@
 """Running a learning policy on a log, by the replay method of Li, Chu, Langford and Wang (2011)."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,11 @@ from jaxbandit._core import checks, faults
 from jaxbandit._core.pytrees import take
 from jaxbandit._frames.columns import check_columns, names_in, numbers, refuse_missing
 from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
-from jaxbandit._frames.propensities import propensities, warn_if_too_frequent
+from jaxbandit._frames.propensities import (
+    propensities,
+    refuse_if_not_always_offered,
+    warn_if_too_frequent,
+)
 from jaxbandit.envs import _draws, _shuffle
 from jaxbandit.envs._base import Env, Round, Status
 
@@ -99,6 +104,7 @@ class Replay(Env):
                 f"the least propensity is {odds.min():.3g}, so not all {len(arms)} arms can have "
                 "had a chance in every row, which replay needs"
             )
+        refuse_if_not_always_offered(pd.Series(arms[codes]), odds)
         self.features = None
         if columns:
             self.features, names = encoded(log[columns])
@@ -110,6 +116,13 @@ class Replay(Env):
         self.arms, self.order, kept = tuple(arms), order, len(log) * odds.min()
         # The expected number of kept rows, less five of its standard deviations.
         self.safe_horizon = max(int(kept - 5 * np.sqrt(kept * (1 - odds.min()))), 0)
+        if not self.safe_horizon and odds.min() < 0.1 / len(arms):
+            warnings.warn(
+                f"the least propensity is {odds.min():.3g}, so the log lasts only about {kept:.3g} "
+                "rounds. Keep a stretch of rows in which every arm had a fair chance, or log with "
+                "least_probability",
+                stacklevel=2,
+            )
 
     @property
     def comparator_name(self) -> str:

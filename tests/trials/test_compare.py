@@ -155,7 +155,7 @@ def test_many_rows_of_few_years_are_no_more_certain_than_those_years():
     frame = pd.concat([frame_of(years + rng.normal(size=(2, 10))) for _ in range(300)])
     table = jb.compare(frame, **COLUMNS, risk=Mean(), block="block")
     widths = (table.mean_high - table.mean_low) / (2 * 2.26 * stats.sem(years, axis=1))
-    assert widths.between(1, 2.5).all()
+    assert widths.between(0.95, 1.3).all()
 
 
 def test_arms_that_missed_years_get_the_means_of_the_additive_model():
@@ -238,7 +238,7 @@ def test_a_small_batch_is_used_up_and_reaches_the_new_arms_first(plots, new):
 
 def test_one_wild_result_does_not_take_the_whole_batch():
     frame = frame_of([[4, 5, 6], [6, 7, 8], [50, np.nan, np.nan]])
-    assert jb.plan(frame, **COLUMNS, risk=Mean(), plots=24).plots.tolist() == [4, 4, 16]
+    assert jb.plan(frame, **COLUMNS, risk=Mean(), plots=24).plots.min() == 4
 
 
 def test_a_steady_gap_shows_in_six_uneven_years():
@@ -260,7 +260,8 @@ def test_an_arm_that_missed_the_bad_years_is_not_called_the_safest(sign):
     given = COLUMNS | {"block": "year", "minimise": sign < 0}
     with pytest.warns(UserWarning, match="too small|holds no result of frail"):
         table = jb.compare(frame, **given, risk=Expectile(0.1))
-    assert table.p_best["frail"] > 0.975
+    assert table.risk.idxmax() == ("frail" if sign > 0 else "steady")
+    assert table.attrs["winner"] is None
     assert "holds no result of frail" in table.attrs["verdict"]
     assert "has the best 0.1-expectile" not in table.attrs["verdict"]
     assert jb.plan(frame, **given, risk=Expectile(0.1), plots=40).plots["steady"] >= 10

@@ -97,7 +97,7 @@ def test_poor_overlap_is_warned_of():
         ({"propensity": 0}, "propensity must be above 0"),
         ({"propensity": 25}, "at most 1"),
         ({"target": [1, 2, 0]}, "target must be a probability"),
-        ({"target": [1, 0]}, "one number for each of 3 rows"),
+        ({"target": [1, 0]}, "one value for each of 3 rows"),
         ({"target": pd.Series([1, 0, 0], [2, 1, 0])}, "another index"),
         ({"target": {"c": 1}}, "never holds"),
         ({"target": {"a": 0.5}}, "total of target must be 1"),

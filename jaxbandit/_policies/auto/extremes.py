@@ -11,8 +11,9 @@ from jaxbandit._core.spec import Spec
 # therefore tried up to this many times before it is learnt.
 BELIEVED = 4
 # The next of m values from a smooth law lies R of their ranges beyond them with a chance of about
-# R^(1 − m). The fence is put where that chance is this, and never nearer than `_LEAST_REACH`.
-_BY_CHANCE = 1e-2
+# R^(1 − m). The fence is put where a row's chance of that, in any column, is this. It is never
+# nearer than `_LEAST_REACH` ranges.
+_BY_CHANCE = 1e-3
 _LEAST_REACH = 1.5
 
 
@@ -39,7 +40,8 @@ class Extremes(NamedTuple):
         """
         lows, highs = self.lows[1:], self.highs[1:]
         sizes = (self.count - 2 * jnp.arange(1, BELIEVED)).astype(lows.dtype)[:, None]
-        ranges = jnp.maximum(_BY_CHANCE ** (-1 / jnp.maximum(sizes - 1, 1)), _LEAST_REACH)
+        chance = _BY_CHANCE / lows.shape[1]
+        ranges = jnp.maximum(chance ** (-1 / jnp.maximum(sizes - 1, 1)), _LEAST_REACH)
         judges, reach = (sizes > 1) & (highs > lows), ranges * (highs - lows)
         low, high = (
             jnp.where(judges, lows - reach, -jnp.inf),

@@ -84,5 +84,7 @@ class Units(NamedTuple):
         """The range of each column without its wild values, in steps, or 1 if it has none."""
         low, high = (self.low, self.high) if self.extremes is None else self.extremes.tame()
         varies = high > low
-        spans = jnp.where(varies, high - low, 1) / jnp.where(varies, self.step, 1)
+        spans = jnp.where(varies, jnp.maximum(high - low, _LEAST_STEP), 1) / jnp.where(
+            varies, self.step, 1
+        )
         return jnp.maximum(spans, _LEAST_STEP)

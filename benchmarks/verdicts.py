@@ -1,0 +1,181 @@
+"""How often `compare` names a winner, falsely and rightly, beside the textbook tests."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import jaxbandit as jb
+from benchmarks.intervals import FRESH_LAWS, LAWS, MEASURES, TRIALS, truth
+from jaxbandit._trials.comparison import MEAN, RISK, Comparison
+from jaxbandit._trials.observations import Observations
+
+Law = Callable[[np.ndarray], np.ndarray]
+ALL_LAWS = LAWS | FRESH_LAWS
+GOALS = {"Mean": jb.losses.Mean(), **MEASURES}
+
+
+class Design(NamedTuple):
+    sizes: tuple[int, ...]  # Each arm's rows, or its blocks or clusters.
+    layout: str = ""
+
+    def __str__(self) -> str:
+        even = len(set(self.sizes)) == 1
+        sizes = (
+            f"{len(self.sizes)} × {self.sizes[0]}" if even else " and ".join(map(str, self.sizes))
+        )
+        return f"{sizes} {self.layout}".strip()
+
+    def drawn(self, law: Law, rng: np.random.Generator) -> pd.DataFrame:
+        arms = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        places = np.concatenate([np.arange(size) for size in self.sizes])
+        frame = pd.DataFrame({"arm": arms, "y": law(rng.random(len(arms)))})
+        if "blocks" in self.layout:
+            frame = frame.assign(block=places, y=frame.y + 2 * rng.normal(size=len(arms))[places])
+        if "missing" in self.layout:
+            return frame[(rng.random(len(arms)) > 1 / 3) | (places == 0)]
+        if self.layout == "years of 8 sites":
+            years = rng.normal(size=len(arms))[places] + 0.5 * rng.normal(size=len(arms))
+            frame = frame.assign(cluster=places, y=years).merge(
+                pd.Series(range(8), name="block"), "cross"
+            )
+            return frame.assign(y=frame.y + frame.block / 4 + law(rng.random(len(frame))))
+        if self.layout == "whole clusters":
+            frame = frame.assign(cluster=frame.index).loc[
+                frame.index.repeat(rng.integers(3, 12, len(arms)))
+            ]
+            return frame.assign(y=frame.y + law(rng.random(len(frame))))
+        return frame
+
+
+def winner(frame: pd.DataFrame, measure: Any) -> int | None:
+    """That of `compare`, without the cost of its intervals."""
+    shared = (name if name in frame else None for name in ("block", "cluster"))
+    comparison = Comparison(Observations.of(frame, "arm", "y", *shared), measure, False, None)
+    return comparison.winner(MEAN if measure is GOALS["Mean"] else RISK)
+
+
+def textbook(frame: pd.DataFrame) -> int | None:
+    """By the means: Welch's test for two arms, and Tukey's for more or in complete blocks."""
+    means, (count, rows) = frame.groupby("arm").y.mean(), (frame.arm.nunique(), len(frame))
+    if count == 2 and "block" not in frame:
+        p = stats.ttest_ind(*(y for _, y in frame.groupby("arm").y), equal_var=False).pvalue
+        return int(means.idxmax()) if p < 0.05 else None
+    residuals, freedom = frame.y - means[frame.arm].to_numpy(), rows - count
+    if "block" in frame:
+        residuals -= residuals.groupby(frame.block).transform("mean")
+        freedom -= frame.block.nunique() - 1
+    lead = -means.nlargest(2).diff().iloc[1] / np.sqrt(
+        np.sum(residuals**2) / freedom * count / rows
+    )
+    return int(means.idxmax()) if lead > _tukey(count, freedom) else None
+
+
+_tukey = functools.cache(lambda count, freedom: stats.studentized_range.isf(0.05, count, freedom))
+
+
+def named(
+    design: Design,
+    law: Law,
+    judge: Callable[[pd.DataFrame], Any],
+    last: Any = None,
+    trials: int = TRIALS,
+) -> float:
+    """How often a winner is named. With `last`, which changes the last arm, how often that one is."""
+    rng, count, best = np.random.default_rng(1), 0, len(design.sizes) - 1
+    for _ in range(trials):
+        frame = design.drawn(law, rng)
+        if last is not None:
+            frame["y"] = frame.y.mask(frame.arm == best, last(frame.y))
+        count += judge(frame) is not None if last is None else judge(frame) == best
+    return count / trials
+
+
+def with_spread(measure: Any, trials: int = TRIALS) -> float:
+    """How often a winner is named among Gaussian arms of one risk, and spreads 1 and 3."""
+    shift, rng, count = 2 * truth(measure, stats.norm.ppf), np.random.default_rng(1), 0
+    for _ in range(trials):
+        frame = Design((16, 16)).drawn(stats.norm.ppf, rng)
+        count += (
+            winner(frame.assign(y=frame.y + frame.arm * (2 * frame.y - shift)), measure) is not None
+        )
+    return count / trials
+
+
+EQUAL = [
+    *(Design(sizes) for sizes in [(4, 4), (8, 8), (200, 200), (300, 30), (8,) * 5, (6,) * 50]),
+    *(Design(sizes, "blocks") for sizes in [(4,) * 6, (16, 16)]),
+    Design((12,) * 3, "blocks, a third missing"),
+    Design((5, 5), "years of 8 sites"),
+    Design((10, 6), "whole clusters"),
+]
+# The design, the law, what makes the last arm better, and the power that a studentised permutation
+# test had in an independent simulation.
+BETTER: dict[str, tuple[Design, str, Any, tuple[float, ...]]] = {
+    "1.5 higher": (Design((8, 8)), "Gaussian", lambda y: y + 1.5, (0.79, 0.51, 0.43)),
+    "1 higher": (Design((16, 16)), "Gaussian", lambda y: y + 1, (0.80, 0.54, 0.43)),
+    "twice as high": (Design((32, 32)), "Lognormal", lambda y: 2 * y, (0.59, 0.72, 0.41)),
+    "twice as high ": (Design((100, 100)), "Lognormal", lambda y: 2 * y, (0.95, 0.99, 0.92)),
+    "2.5 higher": (Design((4, 4)), "Gaussian", lambda y: y + 2.5, ()),
+    "2 higher": (Design((5,) * 4), "Gaussian", lambda y: y + 2, ()),
+    "1.5 higher ": (Design((8, 8), "blocks"), "Gaussian", lambda y: y + 1.5, ()),
+    "3 higher": (Design((4,) * 6, "blocks"), "Gaussian", lambda y: y + 3, ()),
+}
+
+
+def judges() -> list[Callable[[pd.DataFrame], Any]]:
+    return [functools.partial(winner, measure=each) for each in GOALS.values()]
+
+
+def false_winners(laws: tuple[str, ...] = ("Gaussian", "Negated lognormal", *FRESH_LAWS)) -> None:
+    print(f"\n### Equal arms, in {TRIALS:,} trials: a winner is named\n")
+    print("| Arms | Law | Textbook |", " | ".join(GOALS), "|\n|---|---|--:|--:|--:|--:|")
+    for design in EQUAL:
+        for law in laws:
+            plain = (
+                "" if "missing" in design.layout else f"{named(design, ALL_LAWS[law], _naive):.1%}"
+            )
+            shares = (f"{named(design, ALL_LAWS[law], judge):.1%}" for judge in judges())
+            print(f"| {design} | {law} | {plain} |", " | ".join(shares), "|", flush=True)
+
+
+def _naive(frame: pd.DataFrame) -> int | None:
+    """The textbook test knows no clusters, so each site in each year is a block."""
+    if {"block", "cluster"} <= set(frame):
+        frame = frame.assign(block=8 * frame.cluster + frame.block)
+    return textbook(frame)
+
+
+def power() -> None:
+    print(f"\n### One better arm, in {TRIALS:,} trials: it is named\n")
+    print("| Arms | Law | One arm is | Textbook |", " | ".join(GOALS), "|")
+    print("|---|---|---|--:|--:|--:|--:|")
+    for name, (design, law, last, _) in BETTER.items():
+        shares = (f"{named(design, LAWS[law], judge, last):.0%}" for judge in (textbook, *judges()))
+        print(f"| {design} | {law} | {name.strip()} |", " | ".join(shares), "|", flush=True)
+    print("\nEqual risks, spreads 1 and 3:", *(f"{with_spread(m):.1%}" for m in GOALS.values()))
+
+
+def difference_held(law: Law, size: int, measure: Any, trials: int = TRIALS) -> float:
+    """How often the interval holds the difference between a law and one and a half times it."""
+    rng, value, count = np.random.default_rng(1), truth(measure, law) / 2, 0
+    for _ in range(trials):
+        frame = Design((size, size)).drawn(law, rng)
+        observed = Observations.of(
+            frame.assign(y=frame.y * (1 + frame.arm / 2)), "arm", "y", None, None
+        )
+        gap = Comparison(observed, measure, False, None).gap(1, 0, RISK, refined=True)
+        count += gap.low <= value <= gap.high
+    return count / trials
+
+
+def differences() -> None:
+    print(f"\n### The interval of a difference holds, in {TRIALS:,} trials\n")
+    print("| Law | n |", " | ".join(GOALS), "|\n|---|--:|--:|--:|--:|")
+    for name, law in ALL_LAWS.items():
+        size = 100 if "revenue" in name else 12
+        shares = (f"{difference_held(law, size, each):.1%}" for each in GOALS.values())
+        print(f"| {name} | {size} |", " | ".join(shares), "|", flush=True)

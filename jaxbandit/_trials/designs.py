@@ -1,0 +1,229 @@
+"""The three ways in which arms can have been tried: on rows, in blocks, and on whole clusters.
+
+Each design serves a group of arms that can be compared, numbered from 0. Higher is better, and a
+last axis of 2 is the mean, then the risk.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from jaxbandit._trials import plausible
+from jaxbandit._trials.block_bootstrap import bootstrap_blocks, completed
+from jaxbandit._trials.blocks import Additive
+from jaxbandit._trials.gaps import TAIL, Gap
+from jaxbandit._trials.observations import recoded, rows_by_code
+from jaxbandit._trials.permutation import Law, Pair
+from jaxbandit._trials.plausible import DRAWS, Plausible, bootstrap_rows
+from jaxbandit.losses import Loss, Mean, is_mean
+from jaxbandit.risks import Risk
+
+# With fewer relabellings than these, a permutation test is too coarse for its level. Six blocks
+# have 64, and five rows an arm have 252.
+_FEW_IN_BLOCKS, _FEW_OF_ROWS = 64, 200
+# Student's law serves from this many units an arm. Skew cancels between arms of about one size, so
+# for them it serves much sooner.
+_MANY, _MANY_IF_EVEN, _EVEN = 5000, 300, 1.25
+# An arm whose cells scatter more than the others' do, at this level, gets its own error.
+_UNEQUAL = 0.005
+
+
+class Rows:
+    """Independent rows."""
+
+    def __init__(self, measure: Loss | Risk, laws: list[Law], imagined: np.ndarray) -> None:
+        self.measure, self.laws, self.imagined = measure, laws, imagined
+        self.missed_worst = np.zeros(len(laws), bool)
+
+    @cached_property
+    def draws(self) -> tuple[list[Plausible], np.ndarray]:
+        """Each arm's plausible values, and joint draws of shape (arms, DRAWS, 2)."""
+        rng = np.random.default_rng(0)
+        laws = zip(self.laws, self.imagined, strict=True)
+        each = [bootstrap_rows(self.measure, *law[:2], ends, rng) for law, ends in laws]
+        return each, np.stack([np.where(rng.random((DRAWS, 1)) < 0.5, *both) for both in each])
+
+    def unit_means(self, arm: int) -> tuple[np.ndarray, float]:
+        """Independent values with the arm's mean, and a variance of that mean which they miss."""
+        return self.laws[arm].rewards, 0.0
+
+    def row_weight(self, arm: int) -> float:
+        return float(self.laws[arm].weights.mean())
+
+    def gap(self, first: int, second: int, goal: int, value: float, refined: bool) -> Gap:
+        """With `refined`, the ends are right far from 0 too. Their signs stay the same."""
+        pair, measure = self._pair(first, second, goal), self.measure if goal else Mean()
+        small, large = sorted([pair.first.size, pair.second.size])
+        if pair.relabellings() < (_FEW_IN_BLOCKS if pair.paired else _FEW_OF_ROWS):
+            if not is_mean(measure) or small < 2:
+                return self._resampled(first, second, goal, value)
+            gap = pair.welch(measure, value)
+        elif small >= (_MANY_IF_EVEN if large <= _EVEN * small else _MANY):
+            gap = pair.welch(measure, value)
+        else:
+            gap = pair.permuted(measure, value, len(self.laws))
+            if refined and measure._traits().residual_only:
+                aligned = pair.permuted(measure, value, len(self.laws), shift=value)
+                low = aligned.low if (aligned.low > 0) == (gap.low > 0) else gap.low
+                high = aligned.high if (aligned.high < 0) == (gap.high < 0) else gap.high
+                gap = gap._replace(low=low, high=high)
+        reach = np.ptp(self.imagined[[first, second]]) + abs(value)
+        flat = gap.high - gap.low < 1e-6 * reach
+        if measure._traits().scales:
+            gap = gap._replace(low=max(gap.low, -reach), high=min(gap.high, reach))
+        # Where most rewards are equal, as for revenue, the rare ones may not have shown yet.
+        if flat or (not pair.paired and any(_mostly_equal(law.rewards) for law in pair[:2])):
+            return gap.no_surer_than(self._resampled(first, second, goal, value))
+        return gap
+
+    def _pair(self, first: int, second: int, goal: int) -> Pair:
+        return Pair(self.laws[first], self.laws[second], paired=False)
+
+    def _resampled(self, first: int, second: int, goal: int, value: float) -> Gap:
+        draws = self.draws[1][first, :, goal] - self.draws[1][second, :, goal]
+        return Gap.of_draws(value, draws, draws)
+
+
+class Blocks(Rows):
+    """Arms that meet in blocks. Each block lies in one cluster, which is the unit of evidence."""
+
+    def __init__(
+        self,
+        measure: Loss | Risk,
+        arms: np.ndarray,
+        blocks: np.ndarray,
+        clusters: np.ndarray,
+        rewards: np.ndarray,
+        imagined: np.ndarray,
+    ) -> None:
+        self.model = Additive.of(arms, blocks, rewards)
+        self.clusters = np.zeros(blocks.max() + 1, int)  # That of each block.
+        self.clusters[blocks] = clusters
+        self.own_rewards = [rewards[rows] for rows in rows_by_code(arms)]
+        laws = [
+            completed(self.model, arm, blocks[rows], rewards[rows], self.clusters)
+            for arm, rows in enumerate(rows_by_code(arms))
+        ]
+        super().__init__(measure, laws, imagined)
+        self.missed_worst = self.model.missed_the_worst() & (not is_mean(measure))
+
+    @cached_property
+    def draws(self) -> tuple[list[Plausible], np.ndarray]:
+        given = self.laws, self.own_rewards, self.clusters, self.imagined, self._filling
+        return bootstrap_blocks(self.measure, self.model, *given)
+
+    @cached_property
+    def _filling(self) -> np.ndarray:
+        return self.model.errors_of_filling(np.random.default_rng(1))
+
+    @cached_property
+    def _noise(self) -> tuple[float, int]:
+        return self.model.noise()
+
+    def unit_means(self, arm: int) -> tuple[np.ndarray, float]:
+        cells = self.model.means[arm]
+        totals = np.bincount(self.clusters, cells - cells.mean())
+        filling = np.quantile(np.abs(self._filling[arm]), 1 - 2 * TAIL) / stats.norm.isf(TAIL)
+        return cells.mean() + totals * len(totals) / len(cells), filling**2
+
+    def row_weight(self, arm: int) -> float:
+        return len(self.clusters) / len(self.own_rewards[arm])
+
+    def gap(self, first: int, second: int, goal: int, value: float, refined: bool) -> Gap:
+        shared = self.model.counts[[first, second]].all(axis=0)
+        if goal and not is_mean(self.measure):
+            if not shared.all():
+                return self._resampled(first, second, goal, value)
+            return super().gap(first, second, goal, value, refined)
+        gap = self._additive(first, second, value)
+        differences = (self.model.means[first] - self.model.means[second])[shared]
+        reach = np.ptp(self.imagined[[first, second]])
+        zeros = np.abs(differences) <= 1e-12 * reach
+        stepped = np.all(zeros | np.isclose(np.abs(differences), reach))  # As for yes or no.
+        if not shared.any() or not (
+            zeros.mean() >= 0.5 or stepped or gap.high - gap.low < 1e-9 * reach
+        ):
+            return gap
+        # Blocks in which the arms agree say little of their spread. One is imagined in which they
+        # differ as much as can be, which for yes or no gives the sign test.
+        units = recoded(self.clusters[shared])
+        sizes, rng = np.bincount(units), np.random.default_rng(0)
+        given = np.bincount(units, differences) / sizes, sizes / sizes.mean(), reach * np.r_[-1, 1]
+        lows, highs = bootstrap_rows(Mean(), *given, rng)
+        return gap.no_surer_than(Gap.of_draws(value, lows[:, 0], highs[:, 0]))
+
+    def _additive(self, first: int, second: int, value: float) -> Gap:
+        """By the additive model's pooled error, unless clusters or the pair call for another."""
+        contrast, (noise, freedom) = self.model.contrast(first, second), self._noise
+        residuals = self.model.means - self.model.fitted
+        scores, information = (
+            np.bincount(self.clusters, np.sum(contrast * each, axis=0))
+            for each in (residuals, contrast)
+        )
+        # The cluster-robust variance, corrected for leverage as by Bell and McCaffrey (2002). On
+        # complete blocks it is that of the paired t test.
+        leverages, pooled = information / information.sum(), noise * information.sum()
+        own = np.sum(scores**2 / np.maximum(1 - leverages, 1e-9))
+        own_freedom = max(1 / np.sum(leverages**2) - 1, 1)
+        clustered = len(scores) < len(self.clusters)
+        if clustered or own > pooled * stats.chi2.isf(_UNEQUAL, own_freedom) / own_freedom:
+            return Gap.student(value, np.sqrt(own), own_freedom)
+        return Gap.student(value, np.sqrt(pooled), freedom)
+
+    def _pair(self, first: int, second: int, goal: int) -> Pair:
+        return Pair(self.laws[first], self.laws[second], paired=True)
+
+
+class WholeClusters(Rows):
+    """Each cluster was given one arm. Every cluster counts equally, however many rows it has."""
+
+    def __init__(
+        self,
+        measure: Loss | Risk,
+        arms: np.ndarray,
+        clusters: np.ndarray,
+        rewards: np.ndarray,
+        imagined: np.ndarray,
+    ) -> None:
+        self.alone = []
+        for arm, rows in enumerate(rows_by_code(arms)):
+            own = recoded(clusters[rows])
+            self.alone.append(Blocks(measure, 0 * own, own, own, rewards[rows], imagined[[arm]]))
+        super().__init__(measure, [each.laws[0] for each in self.alone], imagined)
+
+    @cached_property
+    def draws(self) -> tuple[list[Plausible], np.ndarray]:
+        rng = np.random.default_rng(0)  # Shuffling makes the arms' draws independent.
+        each, joint = zip(*(arm.draws for arm in self.alone), strict=True)
+        return [own[0] for own in each], np.stack([rng.permutation(own[0]) for own in joint])
+
+    def unit_means(self, arm: int) -> tuple[np.ndarray, float]:
+        return self.alone[arm].unit_means(0)
+
+    def _pair(self, first: int, second: int, goal: int) -> Pair:
+        if goal and not is_mean(self.measure):
+            return super()._pair(first, second, goal)
+        means = (np.sort(self.unit_means(arm)[0]) for arm in (first, second))
+        return Pair._make([*(Law(each, np.ones_like(each), None) for each in means), False])
+
+
+def mean_interval(values: np.ndarray, further_variance: float) -> np.ndarray:
+    """The 95% bootstrap-t interval for a mean (Efron, 1982), but no narrower than Student's.
+
+    An end is infinite where the values are too few, or too often equal, to say.
+    """
+    n = len(values)
+    if not plausible.FEW <= n <= 1000 or _mostly_equal(values):
+        return np.array([-np.inf, np.inf])
+    mean, error = values.mean(), values.std(ddof=1) / np.sqrt(n)
+    resamples = np.sort(values)[np.random.default_rng(0).integers(n, size=(DRAWS, n))]
+    errors = np.maximum(resamples.std(axis=1, ddof=1) / np.sqrt(n), 1e-9 * error)
+    ratios = np.quantile((resamples.mean(axis=1) - mean) / errors, [1 - TAIL, TAIL])
+    reaches = np.maximum(np.abs(ratios), stats.t.isf(TAIL, n - 1)) * error
+    return mean + np.hypot(reaches, stats.norm.isf(TAIL) * np.sqrt(further_variance)) * [-1, 1]
+
+
+def _mostly_equal(values: np.ndarray) -> bool:
+    counts = np.unique(values, return_counts=True)[1]
+    return bool(counts.max() >= max(len(values) / 2, min(len(values), 3)))
