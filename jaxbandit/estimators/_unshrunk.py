@@ -50,10 +50,12 @@ def unshrunk(
     def sums(x: Columns, y: Array, weight: Array, used: Array) -> Array:
         fall = each(loss, given, x, y, used) - each(loss, found, x, y, used)
         slope, curvature = (each(term, given, x, y, used) for term in (loss.slope, loss.curvature))
-        return jnp.sum(weight[None] * jnp.stack([fall, slope**2, curvature]), axis=1)
+        return jnp.sum(weight[None] * jnp.stack([fall, slope**2, curvature, used]), axis=1)
 
     found = lax.fori_loop(0, _SEARCHES, search, given)
-    fall, squares, curvature = history.total(sums, block, jnp.zeros(3, dtype))
+    fall, squares, curvature, size = history.total(sums, block, jnp.zeros(4, dtype))
     dispersion = jnp.maximum(squares / curvature, has_link(loss))  # A count's is at least 1.
     # Noise alone gains about one dispersion a parameter, so the threshold lies well above that.
-    return jnp.where(2 * fall > dispersion * (2 * len(given) + 15), found, given)
+    # Fewer samples than that can be fitted well by chance.
+    threshold = 2 * len(given) + 15
+    return jnp.where((2 * fall > dispersion * threshold) & (size > threshold), found, given)
