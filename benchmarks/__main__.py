@@ -18,12 +18,15 @@ from benchmarks.gradients import gradients
 from benchmarks.growth import growth
 from benchmarks.harness import Timing, heading, isolated, row
 from benchmarks.held_out import held_out
-from benchmarks.intervals import intervals, logs, verdicts
+from benchmarks.intervals import intervals, logs
 from benchmarks.live import agent, tables
 from benchmarks.problems import HORIZON, LOSS, policy
 from benchmarks.release import release
+from benchmarks.sequential import agent_verdicts, sequences
 from benchmarks.shapes import dimensions
+from benchmarks.stopping import exploration, top_two, track_and_stop
 from benchmarks.twins import twins
+from benchmarks.verdicts import differences, false_winners, power
 
 PUBLISHED = jb.envs.linear_expectile()
 
@@ -231,7 +234,14 @@ SECTIONS = {
         agent,
         tables,
         intervals,
-        verdicts,
+        differences,
+        false_winners,
+        power,
+        sequences,
+        agent_verdicts,
+        track_and_stop,
+        top_two,
+        exploration,
         logs,
     )
 }

@@ -84,7 +84,7 @@ def named(
     last: Any = None,
     trials: int = TRIALS,
 ) -> float:
-    """How often a winner is named. With `last`, which changes the last arm, how often that one is."""
+    """How often a winner is named. Or if `last` changes the last arm, how often that one is."""
     rng, count, best = np.random.default_rng(1), 0, len(design.sizes) - 1
     for _ in range(trials):
         frame = design.drawn(law, rng)

@@ -37,6 +37,9 @@ from jaxbandit._policies.sampling import Sampling
 from jaxbandit._policies.soft_elim import SoftElim
 from jaxbandit._policies.softmax import Softmax
 from jaxbandit._policies.square_cb import SquareCB
+from jaxbandit._policies.successive_halving import SuccessiveHalving
+from jaxbandit._policies.top_two import TopTwo
+from jaxbandit._policies.track_and_stop import TrackAndStop
 from jaxbandit._policies.tsallis_inf import TsallisINF
 from jaxbandit._policies.ucb import UCB
 from jaxbandit._policies.uniform import Uniform
@@ -45,6 +48,7 @@ from jaxbandit._reports.grids import plot_facets, plot_heatmap
 from jaxbandit._reports.panels import plot_panels
 from jaxbandit._reports.plots import plot_final_regret, plot_regret
 from jaxbandit._reports.rewards import reward_summary
+from jaxbandit._reports.stopping import stopping_summary
 from jaxbandit._reports.summary import summary
 from jaxbandit._reports.table import regret_table
 from jaxbandit._reports.tuning import best_point, held_out
@@ -97,7 +101,10 @@ __all__ = [
     "Softmax",
     "Spec",
     "SquareCB",
+    "SuccessiveHalving",
     "Thompson",
+    "TopTwo",
+    "TrackAndStop",
     "Trajectory",
     "TsallisINF",
     "Tuned",
@@ -135,6 +142,7 @@ __all__ = [
     "save",
     "save_state",
     "simulate",
+    "stopping_summary",
     "summary",
     "sweep",
     "theory",

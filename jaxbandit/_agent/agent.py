@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Self
@@ -155,6 +156,12 @@ class Agent:
         with self._mirror.reading() as ledger:
             return ledger.frame()
 
+    @property
+    def finished(self) -> bool:
+        """Whether the policy has its answer, which `recommend` gives. Most policies never do."""
+        with self._mirror.reading():
+            return self._mirror.learner([]).finished
+
     def choose(self, n: int = 1, context: Any = None) -> pd.DataFrame:
         """Make n choices and log them. Each is made knowing of those before it.
 
@@ -179,6 +186,9 @@ class Agent:
             arguments.least_probability(self._floor, len(ledger.offered))
             rows, names, batch = ledger.encoding.read(rows), list(ledger.places), ledger.batches
             learner = self._mirror.learner(rows)
+            if learner.finished and not self._told_finished:
+                self._told_finished = True
+                warnings.warn("the policy has finished. recommend() gives its answer", stacklevel=2)
             for row in rows:
                 place, probability, chances = learner.draw(row, self._floor)
                 chosen.append(made := (len(ledger.choices), names[place], probability))
@@ -330,6 +340,27 @@ class Agent:
             arms = pd.Index(list(ledger.places), name="arm", tupleize_cols=False)
             return pd.DataFrame(fitted, index, arms, float).loc[:, ledger.mask(ledger.offered)]
 
+    def recommend(self, context: Any = None) -> Any:
+        """Give the arm that the policy takes for the best. It logs nothing.
+
+        Args:
+            context: One context, as a dict or a frame of one row, if the agent uses contexts.
+
+        Returns:
+            The arm's name, or None until some reward has come. Only once the agent has `finished`
+            does the policy's promise hold for it.
+        """
+        row, *others = rows_of(context)
+        if others:
+            raise ValueError("a recommendation is for one context at a time. See predict")
+        with self._mirror.reading() as ledger:
+            (row,) = ledger.encoding.read([row])
+            if not ledger.rewards:
+                return None
+            if (place := self._mirror.learner([]).recommended(row)) is None:
+                raise ValueError(f"{type(self.policy).__name__} recommends no arm. See verdict")
+            return list(ledger.places)[place]
+
     def verdict(
         self,
         risk: Loss | Risk | None = None,
@@ -375,4 +406,4 @@ class Agent:
 
     def _attach(self, journal: Journal, policy: Policy, settings: dict[str, Any]) -> None:
         self.policy, self._mirror = policy, Mirror(journal, policy, settings)
-        self._floor = settings["least_probability"]
+        self._floor, self._told_finished = settings["least_probability"], False

@@ -14,7 +14,15 @@ from jaxbandit._core.fingerprint import fingerprint
 from jaxbandit._core.pytrees import blank, cast_floats, nodes_of, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine.game import LEAST_ONE_HOT_DIM, Lesson, start_policy, typed_choice
-from jaxbandit._policies.base import Policy, estimates_of, final_faults_of, wanted, with_field
+from jaxbandit._policies.base import (
+    Policy,
+    estimates_of,
+    final_faults_of,
+    finished_of,
+    recommendation_of,
+    wanted,
+    with_field,
+)
 from jaxbandit._policies.choice import Choice, choose_uniformly
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit.estimators import Gradient
@@ -27,6 +35,7 @@ class Sizes(NamedTuple):
     arms: int
     context: int
     horizon: int
+    budget: int | None = None  # The first horizon.
 
 
 class Step(NamedTuple):
@@ -80,11 +89,13 @@ class Calls(eqx.Module):
         return jnp.kron(arms, jnp.append(context, 1)[None])
 
     def start(self) -> Memory:
-        (arms, size, horizon), key = self.sizes, self._key(_START, 0)
+        (arms, size, horizon, budget), key = self.sizes, self._key(_START, 0)
         features = self.features(jnp.zeros(size))
         dim = features.shape[1]
         one_hot = not size and dim >= LEAST_ONE_HOT_DIM and self.policy.declaration().takes_one_hot
-        spec = (OneHotSpec if one_hot else Spec)(arms, dim, horizon, fixed_actions=not size)
+        spec = (OneHotSpec if one_hot else Spec)(
+            arms, dim, horizon, fixed_actions=not size, budget=budget
+        )
         state = start_policy(self.policy, spec, key)
         choice = jax.eval_shape(lambda: self._choose(state, key, features, jnp.ones(arms, bool)))
         return Memory(state, blank(choice.memo, horizon))
@@ -121,8 +132,11 @@ class Calls(eqx.Module):
 
     def follow(
         self, memory: Memory, steps: Step, count: Array, thorough: Array
-    ) -> tuple[Memory, dict[str, Array]]:
-        """Take the first `count` steps, and give the faults. The final ones need `thorough`."""
+    ) -> tuple[Memory, dict[str, Array], Array | None]:
+        """Take the first `count` steps. Give the faults, and whether the policy has finished.
+
+        The final faults need `thorough`.
+        """
 
         def advance(index: Array, memory: Memory) -> Memory:
             step = take(steps, index)
@@ -142,10 +156,14 @@ class Calls(eqx.Module):
         none = jax.tree.map(jnp.zeros_like, jax.eval_shape(final))
         flags = _flags(self.policy.faults(memory.state))
         flags[faults.BAD_CHOICE] = ~self._choose(memory.state, self.key, features, last.mask).ok
-        return memory, flags | lax.cond(thorough, final, lambda: none)
+        flags |= lax.cond(thorough, final, lambda: none)
+        return memory, flags, finished_of(self.policy, memory.state)
 
     def fitted(self, state: Any, context: Array) -> Array | None:
         return estimates_of(self.policy, state, self.features(context))
+
+    def answer(self, state: Any, context: Array, mask: Array) -> Array | None:
+        return recommendation_of(self.policy, state, self.features(context), mask)
 
     def _starts(self) -> bool:
         try:
@@ -164,6 +182,7 @@ class Calls(eqx.Module):
             choice,
             self.follow(memory, steps, zero, zero > 0),
             self.fitted(memory.state, shown[0]),
+            self.answer(memory.state, *shown),
         )
 
     def _noted(self, memory: Memory, step: Step) -> Memory:

@@ -36,6 +36,7 @@ class _Compiled:
         self.fitted = jax.jit(
             lambda calls, state, rows: jax.vmap(calls.fitted, (None, 0))(state, rows)
         )
+        self.answer = jax.jit(lambda calls, *args: calls.answer(*args))
         # The memory is donated, so that a history is not copied.
         self.follow = jax.jit(lambda calls, *args: calls.follow(*args), donate_argnums=1)
 
@@ -60,16 +61,17 @@ class Learner:
         self._compiled = _compiled(jax.tree.structure(self._calls))
         self._memory, self._taken = self._compiled.start(self._calls), 0
         self.faults: set[str] = set()
+        self.finished = False
 
     def catch_up(self) -> None:
         """Feed the policy the steps that it has not had yet, and note its faults."""
         while steps := self._ledger.steps[self._taken : self._taken + _BLOCK]:
             before, after = self._taken, self._taken + len(steps)
             thorough = after >= _FIRST_LOCK_IN_CHECK and after.bit_length() > before.bit_length()
-            self._memory, flags = self._compiled.follow(
+            self._memory, flags, finished = self._compiled.follow(
                 self._calls, self._memory, self._block(steps), len(steps), thorough
             )
-            self._taken = after
+            self._taken, self.finished = after, bool(finished)
             self.faults = {kind for kind, flag in flags.items() if flag}
 
     def faults_alone(self, ids: list[int]) -> set[str]:
@@ -78,7 +80,7 @@ class Learner:
         steps = [(id, is_reward) for id in ids for is_reward in (False, True)]
         for first in range(0, len(steps), _BLOCK):
             some = steps[first : first + _BLOCK]
-            memory, flags = self._compiled.follow(
+            memory, flags, _ = self._compiled.follow(
                 self._calls, memory, self._block(some), len(some), False
             )
             found |= {kind for kind, flag in flags.items() if flag}
@@ -96,6 +98,11 @@ class Learner:
                 "reward or context is the cause, use correct or withdraw"
             )
         return int(arm), probability, [float(f"{each:.6g}") for each in chances]
+
+    def recommended(self, context: Context) -> int | None:
+        shown = self._ledger.encoding.vector(context), self._ledger.mask(self._ledger.offered)
+        place = self._compiled.answer(self._calls, self._memory.state, *shown)
+        return None if place is None else int(place)
 
     def fitted(self, contexts: list[Context]) -> np.ndarray | None:
         """A row for each context and a column for each place, or None if there is no model."""

@@ -20,6 +20,7 @@ _REFUSALS = {
     faults.REJECTED: "its loss is not defined for it, as for a negative count, or it needs the "
     "probability of the choice, as Exp3 and TsallisINF do",
     faults.OUT_OF_RANGE: "it lies outside reward_range",
+    faults.OUT_OF_BOUNDS: "it lies outside bounds",
     faults.ABOVE_UPPER: "it lies above upper",
     faults.OFF_SUPPORT: "it is not in the support",
     faults.BAD_CHOICE: "it lies so far from the others that the policy could no longer choose",
@@ -67,10 +68,10 @@ class Mirror:
         ledger, learner, self._spoilt = self._ledger, self._learner, True
         for row in rows:
             ledger.encoding.include(row)
-        horizon = self._settings["horizon"]
+        horizon = planned = self._settings["horizon"]
         while horizon < len(ledger.choices) + len(rows):
             horizon *= 2
-        sizes = Sizes(len(ledger.places), len(ledger.encoding.places), horizon)
+        sizes = Sizes(len(ledger.places), len(ledger.encoding.places), horizon, planned)
         if learner is None or (learner.sizes, learner.revision) != (sizes, ledger.revision):
             learner = self._learner = Learner(self._policy, self._settings["seed"], sizes, ledger)
         learner.catch_up()

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     if args.name is None:
         print("Run one with `jaxbandit reproduce NAME`:\n")
         for name, title in experiments.LITERATURE.items():
-            print(f"  {name:15}{title}")
+            print(f"  {name:16}{title}")
         print("\nSaux and Maillard's experiments have a command of their own: `jaxbandit paper`.")
         return
     checks.one_of("NAME", args.name, experiments.LITERATURE)
@@ -45,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
     first = next(iter(results.values()))
     horizon, runs = int(first["t"][-1]), first.sizes["run"]
     what = "Risk of the total reward" if "reward" in first else "Mean regret"
-    print(f"{title}\n{what} after {horizon:,} rounds ± its standard error, over {runs} runs\n")
+    what = "The mean" if "outcome" in first else f"{what} after {horizon:,} rounds"
+    print(f"{title}\n{what} ± its standard error, over {runs} runs\n")
     print(_formatted(table).to_string(), end="\n\n")
     kinds = [kind for kind in _KINDS if table[kind].notna().any()]
     for kind in kinds:
@@ -57,12 +58,16 @@ def run(args: argparse.Namespace) -> None:
     for ax, (problem, result) in zip(axes, results.items(), strict=True):
         if "reward" in result:
             _plot_totals(result, ax)
+        elif "outcome" in result:
+            _plot_means(table.loc[problem], result["outcome"].attrs["description"], ax)
         else:
             _mark_references(plot_regret(result, ax, centre="mean"), table.loc[problem], horizon)
         ax.set_title(problem)
     marks = "".join(f". {'★' if kind == 'published' else '◯'} {kind}" for kind in kinds)
     figure.suptitle(title)
-    if "reward" not in first:
+    if "outcome" in first:
+        figure.supxlabel(f"Mean of {runs} runs, with two standard errors{marks}", fontsize="small")
+    elif "reward" not in first:
         caption = f"Mean of {runs} runs, with 25–75% and 5–95% bands{marks}"
         figure.supxlabel(caption, fontsize="small")
     figure.savefig(out)
@@ -71,7 +76,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     def cell(value: float, error: float = math.nan) -> str:
-        digits = 0 if value >= 1000 else 2 if table["error"].max() < 0.1 else 1
+        largest = table["error"].max()
+        digits = 0 if value >= 1000 else 4 if largest < 0.003 else 2 if largest < 0.1 else 1
         margin = "" if math.isnan(error) else f" ± {error:.{digits}f}"
         return "" if math.isnan(value) else f"{value:,.{digits}f}{margin}"
 
@@ -101,3 +107,10 @@ def _plot_totals(results: xr.Dataset, ax: "Axes") -> None:
         ax.ecdf(totals, label=policy)
     ax.set(xlabel="Total reward", ylabel="Share of runs that earn at most this")
     ax.legend()
+
+
+def _plot_means(rows: pd.DataFrame, what: str, ax: "Axes") -> None:
+    ax.errorbar(rows.index, rows["ours"], 2 * rows["error"], fmt="s", ms=4, capsize=4)
+    for kind, (marker, _) in _KINDS.items():
+        ax.plot(rows.index, rows[kind], marker, color="black", mfc="none", ms=14)
+    ax.set(ylabel=what, xlim=(-0.5, len(rows) - 0.5))

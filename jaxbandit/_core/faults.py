@@ -17,6 +17,7 @@ BAD_FEEDBACK = "bad_feedback"
 REJECTED = "rejected_feedback"
 EMPTY_MASK = "empty_mask"
 OUT_OF_RANGE = "out_of_range"
+OUT_OF_BOUNDS = "out_of_bounds"
 ABOVE_UPPER = "above_upper"
 OFF_SUPPORT = "off_support"
 LOG_ENDED = "log_ended"
@@ -47,6 +48,7 @@ _EXPLANATIONS = {
     "losses.Poisson() counts that are not negative",
     OUT_OF_RANGE: "it had met a reward outside the policy's range, and clipped it. Set "
     "reward_range=(low, high)",
+    OUT_OF_BOUNDS: "it had met a reward outside `bounds`, and clipped it. Widen bounds=",
     ABOVE_UPPER: "it had met a reward above `upper`, and clipped it. Raise upper=, or leave it out",
     OFF_SUPPORT: "it had met a reward that is not in its support, and taken the nearest that is. "
     "Add the value to support=, or leave that out",
@@ -69,7 +71,7 @@ def explained(fault: str) -> str:
     return _EXPLANATIONS.get(fault, fault)
 
 
-def warn(counts: Mapping[tuple[str, str], int]) -> None:
+def warn(counts: Mapping[tuple[str, str], int], stacklevel: int) -> None:
     """Warn once, about every (policy, fault) that was counted."""
     lines = [
         f"{policy}: in {count:,} {'runs' if fault in _OF_WHOLE_RUNS else 'rounds'}, "
@@ -79,7 +81,7 @@ def warn(counts: Mapping[tuple[str, str], int]) -> None:
     ]
     if lines:
         heading = "Some runs cannot be trusted; `results.faults` shows which."
-        warnings.warn("\n".join([heading, *lines]), RuntimeWarning, stacklevel=3)
+        warnings.warn("\n".join([heading, *lines]), RuntimeWarning, stacklevel=stacklevel)
 
 
 def flags_in(state: Any) -> dict[str, Array]:

@@ -25,6 +25,7 @@ class Spec:
             a shortcut.
         lockstep: A hint that many runs advance together on an accelerator, where a few large
             operations beat many small ones. It changes the cost, never the result.
+        budget: The rounds that were planned, if `horizon` has since been raised to make room.
 
     Examples:
         >>> import jaxbandit as jb
@@ -42,6 +43,7 @@ class Spec:
     _: KW_ONLY
     fixed_actions: bool = False
     lockstep: bool = False
+    budget: int | None = None
     _one_hot: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

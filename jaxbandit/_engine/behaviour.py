@@ -25,7 +25,7 @@ from jaxbandit._engine.game import (
     start_policy,
     typed_round,
 )
-from jaxbandit._policies.base import final_faults_of, wanted
+from jaxbandit._policies.base import final_faults_of, finished_of, recommendation_of, wanted
 from jaxbandit.envs import Env, Round
 
 
@@ -43,7 +43,7 @@ def trace_in_full(game: Game) -> dict[str, Fingerprint]:
     def one_round(game: Game, key: jax.Array, t: jax.Array) -> Any:
         position, key = game.start(key, lockstep=False)
         position, seen = game.play(key, position, t)
-        return position, seen, game.final_faults(key, position)
+        return position, seen, game.final_faults(key, position), game.ending(key, position)
 
     whole, _ = fingerprint(one_round, game, _key(), jnp.int32(0))
     return _trace_parts(game, lambda fn: fn) | {"round": whole}
@@ -111,7 +111,8 @@ def _of_policy(policy: Any, setting: _Static, key: jax.Array, round: Any, reward
     state = Lesson(round.features, choice, reward.sum(), extras).taught(policy, state)
     last = state, round.features, round.mask
     flags = policy.faults(state), final_faults_of(policy, *last) if finite else None
-    return state, first, choice, flags
+    answer = finished_of(policy, state), recommendation_of(policy, *last) if finite else None
+    return state, first, choice, flags, answer
 
 
 def _of_probes(probes: Any, setting: _Static, state: Any, env_states: Any) -> Any:

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxbandit._core.pytrees import is_key, take
 from jaxbandit._engine.game import round_key
+from jaxbandit._engine.stopping import until_over
 
 # The most random numbers that are drawn at once. So many stay in the first-level cache until their
 # rounds read them. Far fewer would not fill the vector registers.
@@ -41,9 +42,9 @@ def loop_in_blocks(
             return position, keep(carry[1], first + i, seen)
 
         with jax.named_scope(LOOP_NAME):
-            return lax.fori_loop(jnp.int32(0), jnp.minimum(size, end - first), step, carry)
+            return until_over(jnp.int32(0), jnp.minimum(size, end - first), step, carry)
 
-    return lax.fori_loop(jnp.int32(0), (end - begin - 1) // size + 1, play_block, carry)
+    return until_over(jnp.int32(0), (end - begin - 1) // size + 1, play_block, carry)
 
 
 def separate_draws(

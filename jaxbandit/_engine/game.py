@@ -13,12 +13,12 @@ from jax import Array, lax
 from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.edits import may_be_edited
 from jaxbandit._core.overrides import overridden
-from jaxbandit._core.pytrees import blank, cast_floats, computed_once, nodes_of, put, take
+from jaxbandit._core.pytrees import blank, cast_floats, computed_once, nodes_of, put, select, take
 from jaxbandit._core.spec import OneHotSpec, Spec
 from jaxbandit._engine import records
 from jaxbandit._engine.records import Probe, Record
 from jaxbandit._numerics.summation import Sum
-from jaxbandit._policies.base import Policy, final_faults_of, wanted
+from jaxbandit._policies.base import Policy, final_faults_of, finished_of, recommendation_of, wanted
 from jaxbandit._policies.choice import Choice, intractable
 from jaxbandit.actions import Ellipsoid
 from jaxbandit.envs import Env, Round, Status
@@ -50,6 +50,9 @@ class Position(NamedTuple):
     regret: Sum
     faults: dict[str, Array]
     pending: Lesson | None  # A row for each choice of a batch.
+    # For a policy that can finish: whether it has, and how many rounds have been played.
+    over: Array | None = None
+    rounds: Array | None = None
 
 
 class Game(eqx.Module):
@@ -118,6 +121,8 @@ class Game(eqx.Module):
         kinds = [faults.BAD_CHOICE, faults.BAD_FEEDBACK, faults.EMPTY_MASK, *faults.flags_in(env)]
         counts = dict.fromkeys([*kinds, *self.policy.faults(policy)], jnp.int32(0))
         position = Position(policy, env, Sum.of(zero), counts, None)
+        if jax.eval_shape(lambda: finished_of(self.policy, policy)) is not None:
+            position = position._replace(over=jnp.array(False), rounds=jnp.int32(0))
         if self.feedback_every > 1:
             lesson = jax.eval_shape(
                 lambda: self._waiting(self._act(key, position, jnp.int32(0))[2])
@@ -126,7 +131,46 @@ class Game(eqx.Module):
         return position, rounds_key
 
     def play(self, key: Array, position: Position, t: Array) -> tuple[Position, dict[str, Array]]:
-        """Play round `t`, and return the next position and what is recorded of the round."""
+        """Play round `t`, and return the next position and what is recorded of the round.
+
+        A run that is over stays as it is.
+        """
+        after, seen = self._played(key, position, t)
+        if position.over is not None:
+            after = select(position.over, position, after)
+            seen = {n: jnp.where(position.over, records.unplayed(v), v) for n, v in seen.items()}
+        return after, self._recorded(after, seen)
+
+    def play_on(
+        self, key: Array, position: Position, t: Array
+    ) -> tuple[Position, dict[str, Array]]:
+        """The same, more quickly, for a run that is known not to be over."""
+        after, seen = self._played(key, position, t)
+        return after, self._recorded(after, seen)
+
+    def ending(self, rounds_key: Array, position: Position) -> dict[str, Array]:
+        """How long the run took, and its answer. It is empty for a policy that has neither."""
+        rounds = jnp.int32(self.horizon) if position.rounds is None else position.rounds
+        found = {} if position.over is None else {"rounds": rounds, "cut_short": ~position.over}
+        round = typed_round(self._observe(round_key(rounds_key, rounds - 1), position, rounds - 1))
+        if is_infinite(round):
+            return found
+        arm = recommendation_of(self.policy, position.policy, round.features, round.mask)
+        if arm is None:
+            return found
+        best = jnp.max(jnp.where(round.mask, round.values.astype(float), -jnp.inf))
+        # With another comparator, as in a replay, a round's values say nothing of the best arm.
+        known = jnp.any(round.mask & (jnp.arange(len(round.mask)) == arm)) & (best == round.best)
+        gap = jnp.where(known, best - take(round.values, arm), jnp.nan)
+        return found | {"rounds": rounds, "recommended": arm, "simple_regret": gap}
+
+    def _recorded(self, position: Position, seen: dict[str, Array]) -> dict[str, Array]:
+        probed = records.probed(self.probes, (position.policy, position.env), self.strict)
+        return {"regret": position.regret.value, **seen, **probed}
+
+    def _played(
+        self, key: Array, position: Position, t: Array
+    ) -> tuple[Position, dict[str, Array]]:
         round, env, lesson = self._act_until_it_counts(key, position, t)
         features, mask, choice, reward = round.features, round.mask, lesson.choice, lesson.reward
         policy = self.policy.commit(position.policy, features, choice)
@@ -148,8 +192,8 @@ class Game(eqx.Module):
 
         seen = choice.arm, reward, choice.log_prob, take(features, choice.arm)
         kept = {name: seen[records.RECORDABLE.index(name)] for name in self.names}
-        kept |= records.probed(self.probes, (policy, env), self.strict)
-        return Position(policy, env, regret, counts, pending), {"regret": regret.value, **kept}
+        progress = () if position.over is None else (finished_of(self.policy, policy), t + 1)
+        return Position(policy, env, regret, counts, pending, *progress), kept
 
     def final_faults(self, rounds_key: Array, position: Position) -> dict[str, Array]:
         """The counts, with what shows only once a run is over."""

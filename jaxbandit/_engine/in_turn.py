@@ -13,6 +13,7 @@ from jaxbandit._engine.program import Program
 
 # The most rows of records that one call returns. A run with more is played in several calls.
 _ROWS = 2**16
+_ROWS_IF_IT_STOPS = 2**12  # A call clears all its rows, however soon the run finishes.
 
 
 def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_loop) -> Program:
@@ -21,7 +22,8 @@ def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_l
     `compile(fn, *args)` compiles `fn` for arguments like `args`. `loop` plays the rounds, and must
     give what `plain_loop` gives.
     """
-    rows, (position, outcome) = min(job.kept, _ROWS), job.shapes(lockstep=False)
+    rows = min(job.kept, _ROWS_IF_IT_STOPS if job.can_finish else _ROWS)
+    position, outcome = job.shapes(lockstep=False)
     records = jax.tree.map(lambda a: a.update(shape=(rows, *a.shape[1:])), outcome.records)
 
     def play(job: Job, span: Span, saved: Saved) -> tuple[Saved, Outcome]:

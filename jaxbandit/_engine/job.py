@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxbandit._core.pytrees import is_key, put, repeat, restored_key
 from jaxbandit._engine.game import Game, Position, round_key
 from jaxbandit._engine.jax_settings import JaxSettings
+from jaxbandit._engine.stopping import until_over
 
 Saved: TypeAlias = list[Any]
 """A position between two calls of a program, as plain arrays."""
@@ -24,6 +25,7 @@ class Outcome(NamedTuple):
 
     records: dict[str, Any]
     faults: dict[str, Any]
+    ending: dict[str, Any]  # See `Game.ending`.
 
 
 class Span(NamedTuple):
@@ -84,6 +86,10 @@ class Job(eqx.Module):
         """The number of rows of records in a run."""
         return len(self.ends)
 
+    @property
+    def can_finish(self) -> bool:
+        return self.shapes(lockstep=False)[0].over is not None
+
     def shapes(self, lockstep: bool) -> tuple[Position, Outcome]:
         """The shapes of one run's position and outcome. Tracing them finds most mistakes."""
         return _shapes_of(structure_of(self), lockstep, JaxSettings.current().flags)
@@ -106,8 +112,9 @@ class Job(eqx.Module):
 
         records = self.shapes(lockstep)[1].records
         start = position, jax.tree.map(lambda a: jnp.zeros((rows, *a.shape[1:]), a.dtype), records)
-        position, kept = loop(self.game.play, keep, rounds_key, start, span.begin, span.end)
-        return as_saved(position), Outcome(kept, self.game.final_faults(rounds_key, position))
+        play = self.game.play if lockstep else self.game.play_on
+        position, kept = loop(play, keep, rounds_key, start, span.begin, span.end)
+        return as_saved(position), _outcome(self.game, kept, rounds_key, position)
 
     def _row(self, t: Array) -> Array:
         """The row of the records in which round `t` falls."""
@@ -131,7 +138,13 @@ def plain_loop(
         position, seen = play(round_key(key, t), carry[0], jnp.int32(t))
         return position, keep(carry[1], t, seen)
 
-    return lax.fori_loop(begin, end, step, carry)
+    return until_over(begin, end, step, carry)
+
+
+def _outcome(game: Game, records: Any, rounds_key: Array, position: Position) -> Outcome:
+    return Outcome(
+        records, game.final_faults(rounds_key, position), game.ending(rounds_key, position)
+    )
 
 
 def as_saved(position: Position) -> Saved:
@@ -158,7 +171,7 @@ def _shapes_of(structure: Any, lockstep: bool, settings: Any) -> tuple[Position,
     def one_round(job: Job) -> tuple[Position, Outcome]:
         position, key = job.game.start(job.seed.key(), lockstep)
         after, seen = job.game.play(key, position, jnp.int32(0))
-        return position, Outcome(repeat(seen, job.kept), job.game.final_faults(key, after))
+        return position, _outcome(job.game, repeat(seen, job.kept), key, after)
 
     leaves = [jax.ShapeDtypeStruct(*leaf) for leaf in structure[1]]
     # Trace under the settings that the threads will use, so that they hit JAX's cache of traces.

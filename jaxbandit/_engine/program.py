@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxbandit._engine.job import Job, Outcome, Saved, Span
+from jaxbandit._engine.stopping import fill_after_stops
 
 # How long a compiled call should last. It cannot be interrupted, so with far longer calls Ctrl-C
 # would seem dead. With far shorter ones, the cost of calling would show.
@@ -70,7 +71,12 @@ class Program:
                     kept[name] = np.empty((count, job.kept, *rows.shape[2:]), rows.dtype)
                 kept[name][:, first:stop] = rows[:count, : stop - first]
             begin, calls = end, calls + 1
-        return Outcome(kept, {kind: n[:count] for kind, n in outcome.faults.items()})
+            if "cut_short" in outcome.ending and not outcome.ending["cut_short"][:count].any():
+                break
+        faults, ending = ({name: a[:count] for name, a in part.items()} for part in outcome[1:])
+        if "cut_short" in ending:
+            fill_after_stops(kept, ends, ending["rounds"], horizon)
+        return Outcome(kept, faults, ending)
 
     @functools.cached_property
     def _nothing(self) -> Saved:
@@ -84,7 +90,11 @@ class Program:
         outcome = jax.tree.map(np.asarray, outcome)
         seconds = time.perf_counter() - start
         rounds = int(span.end - span.begin) * (1 if self.lockstep else int(span.count))
-        if span.begin > 0 and rounds <= self.block:
+        shortest = span.begin > 0 and rounds <= self.block
+        if "cut_short" in outcome.ending:
+            played = np.maximum(outcome.ending["rounds"][: span.count] - span.begin, 1)
+            rounds = int(played.max() if self.lockstep else played.sum())
+        if shortest:
             self.overhead = seconds
         allowed = min(max(3 * self.overhead, _SECONDS_A_CALL), _LONGEST * _SECONDS_A_CALL)
         seconds = max(seconds - self.overhead, 1e-6)

@@ -19,6 +19,11 @@ RECORDABLE = ("action", "reward", "log_prob", "features")
 _RESERVED = (*RECORDABLE, "regret", "faults", "policy", "run", "t")
 
 
+def unplayed(like: Any) -> Any:
+    """What one of `RECORDABLE` holds for the rounds after a run has finished."""
+    return np.array(-1 if like.dtype.kind == "i" else np.nan, like.dtype)
+
+
 def as_entries(record: Record) -> list[Any]:
     return [record] if isinstance(record, str | Mapping) else list(record)
 

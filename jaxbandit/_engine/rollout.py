@@ -17,8 +17,26 @@ from jaxbandit._policies.base import Policy
 from jaxbandit.envs import Env
 
 
-class Trajectory(NamedTuple):
+class _Rounds(NamedTuple):
+    regret: Float[Array, " T"]
+    reward: Float[Array, " T"]
+    action: Int[Array, " T"]
+    state: Any
+    env_state: Any
+    records: dict[str, Array]
+    faults: dict[str, Array]
+
+
+_ENDING = "rounds", "recommended", "simple_regret", "cut_short"
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Trajectory(_Rounds):
     """The result of `rollout`: one run, round by round.
+
+    It is a named tuple of the first seven attributes, so it unpacks into those. The other four are
+    beside them, and are None for a policy that has no such thing. After a run has finished, its
+    action is −1 and its reward NaN.
 
     Attributes:
         regret: The cumulative regret after each round.
@@ -29,15 +47,32 @@ class Trajectory(NamedTuple):
         records: A dict of whatever `record` named, with a row for each round.
         faults: For each kind of fault, the number of rounds that had it, or 1 for a run that
             ends "locked_in". All should be 0.
+        rounds: How many rounds were played.
+        recommended: The arm that the policy takes for the best at the end.
+        simple_regret: How far that arm's true value is below the best arm's, in the last round.
+        cut_short: Whether the horizon came before the policy had finished.
     """
 
-    regret: Float[Array, " T"]
-    reward: Float[Array, " T"]
-    action: Int[Array, " T"]
-    state: Any
-    env_state: Any
-    records: dict[str, Array]
-    faults: dict[str, Array]
+    rounds: Any = None
+    recommended: Any = None
+    simple_regret: Any = None
+    cut_short: Any = None
+
+    def _with_ending(self, ending: dict[str, Any]) -> "Trajectory":
+        vars(self).update(ending)
+        return self
+
+    def _replace(self, **changes: Any) -> "Trajectory":
+        return super()._replace(**changes)._with_ending(vars(self))
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], None]:
+        names = *self._fields, *_ENDING
+        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Any) -> "Trajectory":
+        ending = zip(_ENDING, children[len(cls._fields) :], strict=True)
+        return cls(*children[: len(cls._fields)])._with_ending(dict(ending))
 
 
 def rollout(
@@ -93,4 +128,5 @@ def play_out(game: Game, key: Array, lockstep: bool) -> Trajectory:
     records = {name: seen[name] for name in (*game.names, *game.probes)}
     played = seen["regret"], seen["reward"], seen["action"]
     faults = game.final_faults(rounds_key, position)
-    return Trajectory(*played, position.policy, position.env, records, faults)
+    run = Trajectory(*played, position.policy, position.env, records, faults)
+    return run._with_ending(game.ending(rounds_key, position))

@@ -23,6 +23,9 @@ _LOG = logging.getLogger("jaxbandit")
 # The rounds in a chunk on a CPU, over all its runs. With far fewer, dispatching a chunk would cost
 # as much as playing it. With far more, the threads would get uneven shares.
 _CPU_CHUNK_ROUNDS = 2**16
+_USUAL_STOP = (
+    2**12
+)  # A run that can finish is counted as this long, however far off the horizon is.
 # The most bytes of records in a chunk on a CPU, so that large records make for narrower chunks.
 _CPU_CHUNK_BYTES = 2**25
 # The most runs that an accelerator plays at once, however much memory it has.
@@ -91,7 +94,8 @@ def choose_strategy(
         affordable = 2 ** int(math.log2(max(1, free / 2 / per_run)))
         most = _MAX_SHARED_RUNS if varied else _MAX_LOCKSTEP_RUNS
         return Strategy(True, min(wanted, affordable, most), varied)
-    width = min(_CPU_CHUNK_ROUNDS // job.game.horizon, _CPU_CHUNK_BYTES // outcome)
+    rounds = min(job.game.horizon, _USUAL_STOP) if job.can_finish else job.game.horizon
+    width = min(_CPU_CHUNK_ROUNDS // rounds, _CPU_CHUNK_BYTES // outcome)
     return Strategy(False, max(1, width))
 
 

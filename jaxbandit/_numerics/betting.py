@@ -20,7 +20,7 @@ from jaxbandit.risks import CVaR, Quantile, Risk
 # streams, so they start with less.
 _SHARES = 0.9 * 0.5 ** np.arange(12)
 _STAKES = np.where(np.arange(12) < 8, 1, 0.25) / 9
-_PROBES = 17  # At so many rewards between the bounds, a loss's steepest slope is looked for.
+_PROBES = 65  # At so many rewards between the bounds, a loss's steepest slope is looked for.
 
 
 class Wealth(NamedTuple):
@@ -98,8 +98,9 @@ def worst_losses(measure: Loss | Risk, grid: Array, bounds: Array) -> Float[Arra
     """For a loss, the most that each bet can lose by a reward within the finite `bounds`."""
     if not isinstance(measure, Loss):
         return None
-    slopes = measure.slope(jnp.linspace(bounds[0], bounds[1], _PROBES)[:, None], grid[None])
-    return jnp.stack([jnp.max(slopes, axis=0), jnp.max(-slopes, axis=0)])
+    rewards = jnp.linspace(bounds[0], bounds[1], 2 if _is_monotone(measure) else _PROBES)
+    slopes = measure.slope(rewards[:, None, None], grid[None])
+    return jnp.stack([jnp.max(slopes[:, 0], axis=0), jnp.max(-slopes[:, 1], axis=0)])
 
 
 def gains(
@@ -110,21 +111,26 @@ def gains(
     edge: Array,
     floor: Array,
 ) -> Float[Array, "2 grid"]:
-    """What a unit staked gains. Each of the two bets is settled by its own one of the `rewards`.
+    """What a unit staked gains. Each bet has its own row of `grid`, and its own of the `rewards`.
 
     CVaR's first bet needs the least possible reward, `floor`, and a guess of the quantile from the
     past, `edge`. Its second is never placed: see `Shortfalls`.
     """
     if isinstance(measure, Loss):
         assert worst is not None
-        slopes = measure.slope(rewards[:, None], grid[None])
+        slopes = measure.slope(rewards[:, None], grid)
         return _for_each_unit(jnp.stack([-slopes[0], slopes[1]]), worst)
     alpha = tail_level(measure)
     if isinstance(measure, Quantile):
-        above = _for_each_unit(alpha - (rewards[0] <= grid), 1 - alpha)
-        return jnp.stack([above, (rewards[1] < grid) / alpha - 1])
+        above = _for_each_unit(alpha - (rewards[0] <= grid[0]), 1 - alpha)
+        return jnp.stack([above, (rewards[1] < grid[1]) / alpha - 1])
     pseudo, least = (edge - jnp.maximum(edge - y, 0) / alpha for y in (rewards[0], floor))
-    return jnp.stack([_for_each_unit(pseudo - grid, grid - least), jnp.zeros_like(grid)])
+    return jnp.stack([_for_each_unit(pseudo - grid[0], grid[0] - least), jnp.zeros_like(grid[1])])
+
+
+def _is_monotone(loss: Loss) -> bool:
+    """Whether its slope falls as the reward rises, as that of any convex loss of y − ξ does."""
+    return loss._traits().residual_only
 
 
 def _for_each_unit(gain: Array, worst: Array) -> Array:

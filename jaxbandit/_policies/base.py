@@ -5,15 +5,16 @@ import inspect
 import itertools
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbandit._core import faults
 from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import Real, children, nodes_of
 from jaxbandit._core.spec import Spec
 from jaxbandit._core.traces import reaching
-from jaxbandit._policies.choice import Choice, choose_best, choose_by_odds
+from jaxbandit._policies.choice import Choice, best_of, choose_best, choose_by_odds
 from jaxbandit._policies.declaration import CHOOSING, Declaration, surviving
 from jaxbandit._policies.forwarding import only_forwards
 from jaxbandit.actions import Ellipsoid
@@ -151,6 +152,23 @@ class Policy(Declares):
         """Each arm's fitted risk in units of reward, with no exploration added, or else None."""
         inner = self._inner()
         return None if inner is None else estimates_of(inner, state, features)
+
+    def recommend(
+        self, state: Any, features: Float[Array, "K d"], mask: Bool[Array, " K"] | None = None
+    ) -> Int[Array, ""] | None:
+        """The arm that it takes for the best, or else None. By default, the best of `estimates`.
+
+        Your method may leave out `mask`, which says which arms are available.
+        """
+        if (inner := self._inner()) is not None:
+            return recommendation_of(inner, state, features, mask)
+        values = estimates_of(self, state, features)
+        return None if values is None else best_of(values, mask)
+
+    def finished(self, state: Any) -> Bool[Array, ""] | None:
+        """Whether it has its answer, which ends the run. The default, None, is never to stop."""
+        inner = self._inner()
+        return None if inner is None else finished_of(inner, state)
 
     def undifferentiable(
         self, state: Any, key: PRNGKeyArray, features: Float[Array, "K d"], mask: Bool[Array, " K"]
@@ -349,13 +367,38 @@ def estimates_of(policy: Policy, state: Any, features: Array) -> Array | None:
     """An `estimates` with another meaning, in a class that is older than ours, is passed over."""
     if _may_change_features(policy, since="estimates"):
         return None
-    try:
-        inspect.signature(policy.estimates).bind(state, features)
-    except TypeError:
+    if not _takes(policy.estimates, state, features):
         return Policy.estimates(policy, state, features)
     values = policy.estimates(state, features)
     fits = values is None or getattr(values, "shape", None) == (len(features),)
     return values if fits else Policy.estimates(policy, state, features)
+
+
+def recommendation_of(policy: Policy, state: Any, features: Array, mask: Any) -> Array | None:
+    if not _takes(policy.recommend, state, features):
+        return Policy.recommend(policy, state, features, mask)
+    arm = policy.recommend(state, features, **wanted(policy, "recommend", mask=mask))
+    return _scalar(arm, "iu", jnp.int32)
+
+
+def finished_of(policy: Policy, state: Any) -> Array | None:
+    return _scalar(policy.finished(state), "b", bool) if _takes(policy.finished, state) else None
+
+
+def _takes(method: Any, *arguments: Any) -> bool:
+    """In a class that is older than ours, one of our names may have another meaning."""
+    try:
+        inspect.signature(method).bind(*arguments)
+    except TypeError:
+        return False
+    return True
+
+
+def _scalar(value: Any, kinds: str, dtype: Any) -> Array | None:
+    fits = (
+        eqx.is_array_like(value) and jnp.ndim(value) == 0 and jnp.result_type(value).kind in kinds
+    )
+    return jnp.asarray(value, dtype) if fits else None
 
 
 def _may_change_features(policy: Policy, since: str) -> bool:

@@ -102,6 +102,12 @@ def best_arms(scores: Float[Array, " K"], mask: Bool[Array, " K"]) -> Bool[Array
     return mask & (ranked >= best - _TIE_MARGIN * jnp.finfo(scores.dtype).eps * scale)
 
 
+def best_of(values: Float[Array, " K"], mask: Bool[Array, " K"] | None) -> Int[Array, ""]:
+    """The first available arm that has the highest value."""
+    mask = jnp.ones(len(values), bool) if mask is None else jnp.asarray(mask, bool)
+    return jnp.argmax(best_arms(jnp.asarray(values, float), mask)).astype(jnp.int32)
+
+
 def nan_if_overflowed(scores: Array) -> Array:
     """Turn infinite scores into NaN, for formulas in which an infinity can only be a fault."""
     return scores + 0 * lax.stop_gradient(scores)

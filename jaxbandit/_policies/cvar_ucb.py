@@ -14,6 +14,7 @@ from jaxbandit._policies.base import IndexPolicy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.multi_armed import out_of_range
+from jaxbandit._policies.pulls import most_played
 from jaxbandit._policies.tallied import TallyState
 from jaxbandit.risks import CVaR
 
@@ -42,6 +43,10 @@ class _BoundedCVaR(IndexPolicy):
         self, state: TallyState, features: Array, choice: Choice, reward: Array
     ) -> TallyState:
         return state.learn(choice.arm, reward, self._allowed, self._risk)
+
+    def recommend(self, state: Any, features: Array, mask: Array | None = None) -> Array | None:
+        """The arm that it has played most."""
+        return most_played(state, mask)
 
     def declare(self) -> Declaration:
         return super().declare()._replace(measure=CVaR(self.alpha), ignores_features=True)

@@ -18,6 +18,7 @@ from jaxbandit._numerics.tallies import LEAST_WINDOW
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 from jaxbandit._policies.declaration import Declaration
+from jaxbandit._policies.pulls import most_played
 from jaxbandit._policies.tallied import TallyState
 from jaxbandit.losses import Loss, check_measure, checked_reward, without_link
 from jaxbandit.risks import Risk
@@ -129,6 +130,10 @@ class DirichletThompson(Policy):
         reward, possible = checked_reward(self.risk, reward, state.risks.dtype)
         reward = jnp.where(possible, reward, jnp.inf)
         return state.learn(choice.arm, reward, self._allowed, self._risk)
+
+    def recommend(self, state: Any, features: Array, mask: Array | None = None) -> Array | None:
+        """The arm that it has played most."""
+        return most_played(state, mask)
 
     def declare(self) -> Declaration:
         return super().declare()._replace(ignores_features=True)

@@ -13,7 +13,7 @@ from jaxbandit._numerics.summation import Sum
 from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.declaration import Declaration
-from jaxbandit._policies.pulls import Pulls
+from jaxbandit._policies.pulls import Pulls, most_played
 
 
 class ArmState(NamedTuple):
@@ -56,6 +56,11 @@ class MultiArmedPolicy(Policy):
         strayed = state.strayed | (sound & out_of_range(unit))
         pulls = state.pulls.learn(jnp.where(sound, arm, -1))
         return ArmState(pulls, totals, state.horizon, strayed, state.rejected | ~sound, recent)
+
+    def recommend(self, state: Any, features: Array, mask: Array | None = None) -> Array | None:
+        """The best of its `estimates` if it has any, and otherwise the arm that it played most."""
+        arm = super().recommend(state, features, mask)
+        return most_played(state, mask) if arm is None else arm
 
     def declare(self) -> Declaration:
         return super().declare()._replace(ignores_features=True)

@@ -1,10 +1,12 @@
 """Counting how often each arm was chosen, and the warm-up that evens the counts out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
+
+from jaxbandit._policies.choice import best_of
 
 
 class Pulls(NamedTuple):
@@ -35,3 +37,9 @@ class Pulls(NamedTuple):
 
     def _only(self, arm: Array) -> Bool[Array, " K"]:
         return jnp.arange(len(self.chosen)) == arm
+
+
+def most_played(state: Any, mask: Array | None) -> Int[Array, ""] | None:
+    """None if a subclass keeps a state of its own."""
+    pulls = getattr(state, "pulls", None)
+    return best_of(pulls.learnt, mask) if isinstance(pulls, Pulls) else None

@@ -16,10 +16,12 @@ from jaxbandit._policies.base import (
     RandomisedPolicy,
     estimates_of,
     final_faults_of,
+    finished_of,
     layers,
+    recommendation_of,
     wanted,
 )
-from jaxbandit._policies.choice import Choice
+from jaxbandit._policies.choice import Choice, best_of
 from jaxbandit._policies.declaration import CHOOSING, Declaration
 from jaxbandit.actions import Ellipsoid
 
@@ -120,6 +122,17 @@ class PolicyWrapper(Wrapper, Policy):
 
     def estimates(self, state: Any, features: Array) -> Array | None:
         return estimates_of(self.inner, self.inner_state(state), features)
+
+    def recommend(self, state: Any, features: Array, mask: Array | None = None) -> Array | None:
+        if (
+            "estimates" in self._overrides()
+            and (own := estimates_of(self, state, features)) is not None
+        ):
+            return best_of(own, mask)
+        return recommendation_of(self.inner, self.inner_state(state), features, mask)
+
+    def finished(self, state: Any) -> Array | None:
+        return finished_of(self.inner, self.inner_state(state))
 
     def undifferentiable(self, state: Any, key: Array, features: Array, mask: Array) -> Any:
         if "choose" in self._overrides():

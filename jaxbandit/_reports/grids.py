@@ -10,6 +10,7 @@ from jaxbandit._reports.selection import (
     finished_part,
     keeping,
     labels_of,
+    named,
     regret_at,
     runs_of,
     varies_horizon,
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 _MAX_ANNOTATED_CELLS = 150
 
 
-def plot_heatmap(results: xr.Dataset, x: str, y: str, ax: "Axes | None" = None) -> "Axes":
+def plot_heatmap(
+    results: xr.Dataset, x: str, y: str, ax: "Axes | None" = None, *, variable: str = "regret"
+) -> "Axes":
     """Plot the mean final regret of a sweep over two of its dimensions, as a heat map.
 
     Args:
@@ -32,6 +35,7 @@ def plot_heatmap(results: xr.Dataset, x: str, y: str, ax: "Axes | None" = None) 
         x: The dimension across. It may be "policy".
         y: The dimension upwards. It may be "policy".
         ax: Where to draw. By default, a new figure.
+        variable: What to plot in place of the regret, such as "rounds" or a record of your own.
 
     Returns:
         The axes.
@@ -44,10 +48,12 @@ def plot_heatmap(results: xr.Dataset, x: str, y: str, ax: "Axes | None" = None) 
         >>> jb.plot_heatmap(results, x="gap", y="policy").get_xlabel()
         'gap'
     """
-    regret = keeping(regret_at(results).mean("run", skipna=False), x, y).transpose(y, x)
+    regret = keeping(regret_at(results, None, variable).mean("run", skipna=False), x, y).transpose(
+        y, x
+    )
     ax = axes_or_new(ax)
     image = ax.imshow(regret.values, origin="lower", aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label="mean final regret")
+    ax.figure.colorbar(image, ax=ax, label=f"mean {named(variable, 'final')}")
     for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
         labels = labels_of(regret[dim].values)
         ticks = range(0, len(labels), 1 + len(labels) // 13)
@@ -69,6 +75,7 @@ def plot_facets(
     *,
     centre: str | None = None,
     band: str | None = "quantiles",
+    variable: str = "regret",
 ) -> "Figure":
     """Plot the regret curves at every point of a grid, on common axes, to see what a setting does.
 
@@ -82,6 +89,7 @@ def plot_facets(
             unless the band is an interval.
         band: "quantiles" (25% to 75% and 5% to 95% of runs), "quartiles", "interval" (a 95%
             interval on the mean) or None.
+        variable: What to plot in place of the regret, such as a record of your own.
 
     Returns:
         The Matplotlib figure.
@@ -97,7 +105,7 @@ def plot_facets(
     import matplotlib.pyplot as plt
 
     dims = [col] if row is None else [row, col]
-    regret = runs_of(results, "regret")
+    regret = runs_of(results, variable)
     keeping(regret, *dims, also=("policy", "run", "t", *["horizon"] * varies_horizon(results)))
     results = finished_part(results)
     rows, columns = 1 if row is None else regret.sizes[row], regret.sizes[col]
@@ -106,7 +114,9 @@ def plot_facets(
     # The first panel comes last, so that its legend is placed on the axes' final limits.
     for (i, j), ax in reversed(list(np.ndenumerate(axes))):
         place = dict(zip(reversed(dims), (j, i), strict=False))
-        plot_regret(results.isel(place), ax, centre=centre, band=band).label_outer()
+        plot_regret(
+            results.isel(place), ax, centre=centre, band=band, variable=variable
+        ).label_outer()
         title = ", ".join(f"{dim} = {labels_of(results[dim].values)[place[dim]]}" for dim in dims)
         ax.set_title(title, fontsize="medium", parse_math=False)
         if (i, j) != (0, 0):

@@ -36,6 +36,7 @@ def plot_panels(
     band: str | None = "quartiles",
     confidence: float = 0.95,
     log: str | None = None,
+    variable: str = "regret",
 ) -> "Figure":
     """Draw a figure for a paper: a panel for each problem, under one shared legend.
 
@@ -55,6 +56,7 @@ def plot_panels(
             Student interval on the mean) or None.
         confidence: The level of the interval.
         log: Which axes are logarithmic: "x", "y", "xy" or None.
+        variable: What to plot in place of the regret, such as "rounds" or a record of your own.
 
     Returns:
         The Matplotlib figure.
@@ -74,7 +76,7 @@ def plot_panels(
     checks.one_of("show", show, ("curves", "final"))
     centre = plots.checked_centre(centre, band, confidence)
     select = plots.curves_of if show == "curves" else plots.finals_of
-    regrets = {title: select(each) for title, each in problems_of(results, by).items()}
+    regrets = {title: select(each, variable) for title, each in problems_of(results, by).items()}
     rows, columns = _arrangement(len(regrets), width, columns)
 
     figure = plt.figure(figsize=(width, 1), layout="constrained")

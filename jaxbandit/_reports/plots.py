@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit._core import checks
-from jaxbandit._reports.selection import keeping, regret_at, runs_of, varies_horizon
+from jaxbandit._reports.selection import keeping, named, regret_at, runs_of, varies_horizon
 from jaxbandit._reports.style import axes_or_new, legend_above_curves, line_style
 from jaxbandit._reports.summary import mean_with_interval
 
@@ -31,6 +31,7 @@ def plot_regret(
     band: str | None = "quantiles",
     confidence: float = 0.95,
     log: str | None = None,
+    variable: str = "regret",
 ) -> "Axes":
     """Plot each policy's cumulative regret against the round, inside a band.
 
@@ -48,6 +49,7 @@ def plot_regret(
             Student interval at each round. None shows no band.
         confidence: The level of the interval.
         log: Which axes are logarithmic: "x", "y", "xy" or None.
+        variable: What to plot in place of the regret, such as a record of your own.
 
     Returns:
         The axes.
@@ -59,7 +61,7 @@ def plot_regret(
         >>> ax.figure.savefig("regret.pdf")
     """
     centre = checked_centre(centre, band, confidence)
-    regret = curves_of(results)
+    regret = curves_of(results, variable)
     ax, t = axes_or_new(ax), regret[regret.dims[-1]].values
     set_scales(ax, log)
     lines = draw_curves(ax, regret, _next_styles(ax, regret), centre, band, confidence)
@@ -70,7 +72,12 @@ def plot_regret(
 
 
 def plot_final_regret(
-    results: xr.Dataset, ax: "Axes | None" = None, *, t: int | None = None, log: str | None = None
+    results: xr.Dataset,
+    ax: "Axes | None" = None,
+    *,
+    t: int | None = None,
+    log: str | None = None,
+    variable: str = "regret",
 ) -> "Axes":
     """Plot how the final regret is distributed over runs, for each policy.
 
@@ -82,6 +89,7 @@ def plot_final_regret(
         ax: Where to draw. By default, a new figure.
         t: The round. By default, the last.
         log: Which axes are logarithmic: "x", "y", "xy" or None.
+        variable: What to plot in place of the regret, such as "rounds" or a record of your own.
 
     Returns:
         The axes.
@@ -92,12 +100,12 @@ def plot_final_regret(
         >>> jb.plot_final_regret(results).get_ylabel()
         'share of runs'
     """
-    regret = finals_of(results, t)
+    regret = finals_of(results, variable, t)
     ax = axes_or_new(ax)
     set_scales(ax, log)
     lines = draw_distributions(ax, regret, _next_styles(ax, regret))
     if t is not None:
-        ax.set_xlabel(f"regret after {t:,} rounds")
+        ax.set_xlabel(f"{named(variable, '').strip()} after {t:,} rounds")
     legend_above_curves(ax, lines)
     return ax
 
@@ -121,19 +129,25 @@ def set_scales(ax: "Axes", log: str | None) -> None:
         ax.set(**{f"{axis}scale": "log" for axis in log})
 
 
-def curves_of(results: xr.Dataset) -> xr.DataArray:
+def curves_of(results: xr.Dataset, variable: str) -> xr.DataArray:
     """The regret over policy, run, and either t or the horizon."""
-    regret, x = runs_of(results, "regret"), "t"
+    regret, x = runs_of(results, variable), "t"
     if varies_horizon(results) and results.sizes["horizon"] > 1:
-        regret, x = regret_at(results).sortby("horizon"), "horizon"
+        regret, x = regret_at(results, None, variable).sortby("horizon"), "horizon"
+    if x not in regret.coords:
+        raise ValueError(
+            f'{variable} is one number for each run. Use plot_final_regret, or show="final"'
+        )
     if x not in regret.dims:
         raise ValueError("a curve needs the dimension t: choose rounds with t=slice(first, last)")
     regret = keeping(regret, also=("policy", "run", x)).transpose("policy", "run", x)
     return regret.isel({x: _thinned(regret.sizes[x])})
 
 
-def finals_of(results: xr.Dataset, t: int | None = None) -> xr.DataArray:
-    return keeping(regret_at(results, t), also=("policy", "run")).transpose("policy", "run")
+def finals_of(results: xr.Dataset, variable: str, t: int | None = None) -> xr.DataArray:
+    return keeping(regret_at(results, t, variable), also=("policy", "run")).transpose(
+        "policy", "run"
+    )
 
 
 def draw_curves(
@@ -151,9 +165,9 @@ def draw_curves(
             colour = lines[-1].get_color()
             ax.fill_between(x, low, high, color=colour, alpha=opacity / crowding, linewidth=0)
     if dim == "horizon":
-        ax.set(xlabel="horizon", ylabel="final regret")
+        ax.set(xlabel="horizon", ylabel=named(regret.name, "final"))
     else:
-        ax.set(xlabel="round", ylabel="cumulative regret", xmargin=0)
+        ax.set(xlabel="round", ylabel=named(regret.name, "cumulative"), xmargin=0)
     return lines
 
 
@@ -167,7 +181,7 @@ def draw_distributions(ax: "Axes", regret: xr.DataArray, styles: Styles) -> list
         offset, spacing = style["markevery"]
         style = style | {"markevery": [int(len(corners) * (0.1 + 0.8 * offset / spacing))]}
         lines += ax.plot(corners, shares, label=str(finals["policy"].item()), **style)
-    ax.set(xlabel="final regret", ylabel="share of runs")
+    ax.set(xlabel=named(regret.name, "final"), ylabel="share of runs")
     if ax.get_yscale() == "linear":
         ax.set_yticks([0, 0.5, 1])
     return lines

@@ -9,7 +9,7 @@ import xarray as xr
 
 from jaxbandit._core import checks
 from jaxbandit._numerics.risk import risk as risk_of
-from jaxbandit._reports.selection import kept_rounds, runs_of
+from jaxbandit._reports.selection import ending_of, has_ending, kept_rounds, runs_of
 from jaxbandit._reports.summary import as_frame, mean_with_interval, paired_difference
 from jaxbandit.losses import Loss, check_measure
 from jaxbandit.risks import Risk
@@ -60,6 +60,8 @@ def reward_summary(
 
     kept = kept_rounds(results)
     kept = xr.ones_like(rewards["t"], bool) if kept is None else kept
+    if has_ending(results, "cut_short"):  # A run that has finished is paid nothing more.
+        kept = kept & (rewards["t"] <= ending_of(results, "rounds"))
     columns: dict[str, xr.DataArray] = {}
     for name, measure in measures.items():
         of_run = partial(_measured, measure)
@@ -72,6 +74,8 @@ def reward_summary(
 def _measured(risk: Loss | Risk | None, rewards: np.ndarray, played: np.ndarray) -> float:
     """The risk of the rounds that one run played, or their mean if `risk` is None."""
     rewards = rewards[played]
+    if not len(rewards):
+        return np.nan
     if risk is None:
         return rewards.mean(dtype=float)
     with jax.enable_x64(True):

@@ -1,5 +1,6 @@
 """Picking out of results what a report is about."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -16,13 +17,15 @@ def runs_of(results: xr.Dataset, name: str) -> xr.DataArray:
         raise TypeError(
             f"results must be a whole dataset from `simulate`, got a {type(results).__name__}"
         )
-    if name not in results or "run" not in results.dims:
+    if name not in results.data_vars and "regret" in results:
+        raise ValueError(f"variable must be one of {list(results.data_vars)}, got {name!r}")
+    if name not in results or "run" not in results[name].dims:
         raise TypeError(
             f"results must be a dataset from `simulate`, with a {name} for each run. "
             "To keep a single run, select it as run=[0]"
         )
     values = finished_part(results)[name]
-    if (kept := kept_rounds(results)) is not None:
+    if "t" in values.dims and (kept := kept_rounds(results)) is not None:
         values = values.sel(t=kept["t"])
     return values if "policy" in values.dims else values.expand_dims("policy")
 
@@ -61,9 +64,15 @@ def varies_horizon(results: xr.Dataset) -> bool:
     return "horizon" in results.dims and kept_rounds(results) is not None
 
 
-def regret_at(results: xr.Dataset, t: int | None = None) -> xr.DataArray:
+def regret_at(results: xr.Dataset, t: int | None = None, variable: str = "regret") -> xr.DataArray:
     """By default at the last round, which in a sweep over horizons is each horizon's own."""
-    regret = runs_of(results, "regret")
+    regret = runs_of(results, variable)
+    if "t" not in regret.coords:
+        if t is not None:
+            raise ValueError(f"{variable} is one number for each run, so leave out t")
+        if variable.rstrip("_") in ("rounds", "recommended", "simple_regret"):
+            _warn_if_cut_short(results, variable)
+        return regret.astype(float)
     if t is None and (kept := kept_rounds(results)) is not None:
         last = kept.cumsum("t").argmax("t")
         return regret.isel(t=last).drop_vars("t").astype(float)
@@ -79,6 +88,40 @@ def regret_at(results: xr.Dataset, t: int | None = None) -> xr.DataArray:
         if lacking := horizons[(horizons >= t) & ~results["kept"].sel(t=t)].values.tolist():
             raise ValueError(f"round {t} was not kept at the horizons {lacking}; list it in every=")
     return regret.sel(t=rounds[-1] if t is None else t, drop=True).astype(float)
+
+
+def cut_short(results: xr.Dataset) -> xr.DataArray:
+    """Which runs met the horizon before they had finished."""
+    return (
+        ending_of(results, "cut_short") > 0
+        if has_ending(results, "cut_short")
+        else xr.DataArray(False)
+    )
+
+
+def has_ending(results: xr.Dataset, name: str) -> bool:
+    return any(
+        each in results.data_vars and "t" not in results[each].coords for each in (name, f"{name}_")
+    )
+
+
+def ending_of(results: xr.Dataset, name: str) -> xr.DataArray:
+    """It ends in an underscore if a record or a key of the grid had its name."""
+    return runs_of(results, f"{name}_" if f"{name}_" in results.data_vars else name)
+
+
+def _warn_if_cut_short(results: xr.Dataset, variable: str) -> None:
+    if count := int(cut_short(results).sum()):
+        warnings.warn(
+            f"{count:,} runs met the horizon before they finished, and count here with the "
+            f"{variable} that they had then. stopping_summary shows whose they are",
+            stacklevel=4,
+        )
+
+
+def named(variable: Any, stage: str) -> str:
+    """For an axis, which takes text between dollars for mathematics."""
+    return f"{stage} regret" if variable == "regret" else str(variable).replace("$", r"\$")
 
 
 def grid_of(regret: xr.DataArray) -> list[str]:

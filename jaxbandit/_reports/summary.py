@@ -25,6 +25,7 @@ def summary(
     baseline: str | None = None,
     confidence: float = 0.95,
     risk: Loss | Risk | None = None,
+    variable: str = "regret",
 ) -> pd.DataFrame:
     """Summarise the final regret over runs, as a table with a row for each policy.
 
@@ -36,6 +37,7 @@ def summary(
         confidence: The level of the intervals.
         risk: A measure of the regret to report too. It is −risk(−regret), as in `objective`, so
             `risks.CVaR(0.1)` gives the mean of the worst tenth of the runs.
+        variable: What to report in place of the regret, such as "rounds" or a record of your own.
 
     Returns:
         The quartiles (`q25`, `median`, `q75`), and the `mean` with its Student interval
@@ -52,7 +54,7 @@ def summary(
         ['q25', 'median', 'q75', 'mean', 'mean_low', 'mean_high']
     """
     checks.open_unit_interval("confidence", confidence)
-    regret = regret_at(results, t)
+    regret = regret_at(results, t, variable)
     levels = {"q25": 0.25, "median": 0.5, "q75": 0.75}
     columns = {name: regret.reduce(np.quantile, "run", q=q) for name, q in levels.items()}
     columns |= mean_with_interval("mean", regret, confidence)

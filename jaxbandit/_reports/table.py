@@ -39,6 +39,8 @@ def regret_table(
     confidence: float = 0.95,
     bold: bool = True,
     risk: Loss | Risk | None = None,
+    variable: str = "regret",
+    maximise: bool = False,
 ) -> str:
     r"""Write the mean final regret ± its interval, with a row a policy and a column a problem.
 
@@ -55,6 +57,8 @@ def regret_table(
         bold: In each column, set in bold the least mean, and any other whose paired difference
             from it has an interval that includes 0.
         risk: A measure of the regret to show in place of its mean, as in `summary`.
+        variable: What to report in place of the regret, such as "rounds" or a record of your own.
+        maximise: Whether a higher value of the variable is the better.
 
     Returns:
         The text of the table, to print or to write to a file.
@@ -69,10 +73,10 @@ def regret_table(
     """
     checks.one_of("format", format, ("latex", "markdown"))
     checks.open_unit_interval("confidence", confidence)
-    figure = "Mean regret" if risk is None else f"{type(risk).__name__} of the regret"
+    figure = f"Mean {variable}" if risk is None else f"{type(risk).__name__} of the {variable}"
     columns = {
-        title or ("Regret" if risk is None else figure): _column(
-            regret_at(each, t), confidence, bold, risk
+        title or (variable.capitalize() if risk is None else figure): _column(
+            regret_at(each, t, variable), confidence, bold, risk, -1 if maximise else 1
         )
         for title, each in problems_of(results, by).items()
     }
@@ -81,11 +85,13 @@ def regret_table(
         for label in itertools.chain(*columns.values())
     }
     header = ["Policy", *columns]
-    caption = f"{figure} and its {100 * confidence:g}% interval"
+    caption = f"{' '.join(figure.split())} and its {100 * confidence:g}% interval"
     return _latex(header, rows, caption) if format == "latex" else _markdown(header, rows)
 
 
-def _column(regret: xr.DataArray, confidence: float, bold: bool, risk: Any) -> dict[str, _Cell]:
+def _column(
+    regret: xr.DataArray, confidence: float, bold: bool, risk: Any, sign: int
+) -> dict[str, _Cell]:
     """One problem's cells, by the label of their row."""
     grid = [dim for dim in grid_of(regret) if regret.sizes[dim] > 1]
     regret = regret.transpose("policy", *grid_of(regret), "run")
@@ -94,11 +100,11 @@ def _column(regret: xr.DataArray, confidence: float, bold: bool, risk: Any) -> d
 
     interval = mean_with_interval
     if risk is not None:
-        regret, interval = risk_replicates(risk, regret), bootstrap_interval
+        regret, interval = sign * risk_replicates(risk, sign * regret), bootstrap_interval
     mean, _, high = interval("", regret, confidence).values()
     # Policies are compared at the same point of the grid, where their runs are paired.
-    best = regret.isel(policy=mean.fillna(np.inf).argmin("policy"), drop=True)
-    difference, low, _ = interval("", regret - best, confidence).values()
+    best = regret.isel(policy=(sign * mean).fillna(np.inf).argmin("policy"), drop=True)
+    difference, low, _ = interval("", sign * (regret - best), confidence).values()
     marked = ((low <= 0) | (difference == 0)) & (bold and regret.sizes["policy"] > 1)
     marked &= high.notnull() | (risk is None)  # Too few runs in a tail name no winner.
     cells = map(_Cell, *(each.values.ravel() for each in (mean, high - mean, marked)))

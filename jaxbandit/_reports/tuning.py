@@ -16,7 +16,12 @@ _MOST_EDGES_LISTED = 8  # The most lines in the warning about the edge. It count
 
 
 def best_point(
-    results: xr.Dataset, over: str | list[str] | None = None, *, confidence: float = 0.95
+    results: xr.Dataset,
+    over: str | list[str] | None = None,
+    *,
+    confidence: float = 0.95,
+    variable: str = "regret",
+    maximise: bool = False,
 ) -> pd.DataFrame:
     """Find each policy's best point of a grid: the one with the least mean final regret.
 
@@ -30,6 +35,8 @@ def best_point(
             horizons. Any others get a row for each of their values. Leave out those that change
             the environment, or the easiest problem is chosen.
         confidence: The level of the interval.
+        variable: What to go by in place of the regret, such as "rounds" or a record of your own.
+        maximise: Whether a higher value of the variable is the better.
 
     Returns:
         A row for each policy, with the chosen values, and the `mean` regret with its interval
@@ -47,7 +54,7 @@ def best_point(
         [20]
     """
     checks.open_unit_interval("confidence", confidence)
-    regret, chosen = _choose(results, over)
+    regret, chosen = _choose(results, over, variable, maximise)
     if over is None and (problems := [dim for dim in _env_keys(results) if dim in chosen]):
         warnings.warn(
             f"The environment changes with {problems}, so the best point is each policy's easiest "
@@ -61,7 +68,9 @@ def best_point(
     return as_frame(point | columns, order)
 
 
-def held_out(results: xr.Dataset, over: str | list[str]) -> xr.Dataset:
+def held_out(
+    results: xr.Dataset, over: str | list[str], *, variable: str = "regret", maximise: bool = False
+) -> xr.Dataset:
     """Tune each policy on half of a sweep's runs, and return the other half at its best point.
 
     These runs had no part in the choice, so they give a fair figure or table of tuned policies.
@@ -71,6 +80,8 @@ def held_out(results: xr.Dataset, over: str | list[str]) -> xr.Dataset:
         results: What `sweep` returns.
         over: The dimensions to tune. A policy is tuned afresh at each value of any other, such as
             the environment.
+        variable: What to go by in place of the regret, such as "rounds" or a record of your own.
+        maximise: Whether a higher value of the variable is the better.
 
     Returns:
         Results without the dimensions `over`, for `summary`, `regret_table` and the plots. Each
@@ -87,7 +98,7 @@ def held_out(results: xr.Dataset, over: str | list[str]) -> xr.Dataset:
     """
     if over is None:
         raise TypeError("over must name the dimensions to tune, such as 'sigma'")
-    regret, chosen = _choose(results, over)
+    regret, chosen = _choose(results, over, variable, maximise)
     if "policy" not in results.dims:
         chosen = {dim: index.squeeze("policy") for dim, index in chosen.items()}
     order = [dim for dim in results["regret"].dims if dim not in chosen]
@@ -95,12 +106,14 @@ def held_out(results: xr.Dataset, over: str | list[str]) -> xr.Dataset:
     return tuned.assign_attrs(runs=tuned.sizes["run"])
 
 
-def _choose(results: xr.Dataset, over: Any) -> tuple[xr.DataArray, dict[str, xr.DataArray]]:
+def _choose(
+    results: xr.Dataset, over: Any, variable: str, maximise: bool
+) -> tuple[xr.DataArray, dict[str, xr.DataArray]]:
     """Return the final regret of the second half of the runs, and the best point of the first.
 
     The point is an index along each dimension of `over`.
     """
-    regret = regret_at(results)
+    regret = regret_at(results, None, variable)
     regret = regret.assign_coords(run=regret["run"])
     # The horizon is not tuned, since the shortest would always win.
     grid = [dim for dim in grid_of(regret) if dim != "horizon" or not varies_horizon(results)]
@@ -110,7 +123,7 @@ def _choose(results: xr.Dataset, over: Any) -> tuple[xr.DataArray, dict[str, xr.
     half = regret.sizes["run"] // 2
     if half == 0:
         raise ValueError("tuning needs at least 2 runs: some to choose on, some to judge on")
-    means = regret.isel(run=slice(half)).mean("run", skipna=False)
+    means = regret.isel(run=slice(half)).mean("run", skipna=False) * (-1 if maximise else 1)
     if edges := [edge for dim in dims for edge in _edges(means.min(set(dims) - {dim}), dim)]:
         more = len(edges) - _MOST_EDGES_LISTED
         warnings.warn(
@@ -119,7 +132,7 @@ def _choose(results: xr.Dataset, over: Any) -> tuple[xr.DataArray, dict[str, xr.
             + "\n  ".join(edges[:_MOST_EDGES_LISTED] + ([f"and {more} more"] if more > 0 else [])),
             stacklevel=3,
         )
-    chosen: Any = means.argmin(dims)
+    chosen: Any = means.fillna(np.inf).argmin(dims)
     return regret.isel(run=slice(half, None)), chosen
 
 

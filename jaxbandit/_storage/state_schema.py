@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from jaxbandit._numerics.betting import Shortfalls, Wealth
 from jaxbandit._numerics.erm import Verdict
 from jaxbandit._numerics.linalg import Metric
 from jaxbandit._numerics.objective import Expansion
@@ -23,7 +24,10 @@ from jaxbandit._policies.fit_state import FitState
 from jaxbandit._policies.forgetful_means import Discounted, Windowed
 from jaxbandit._policies.multi_armed import ArmState
 from jaxbandit._policies.pulls import Pulls
+from jaxbandit._policies.successive_halving import HalvingState
 from jaxbandit._policies.tallied import TallyState
+from jaxbandit._policies.top_two import Bets, TopTwoState
+from jaxbandit._policies.track_and_stop import Tracking
 from jaxbandit.estimators import Estimate
 from jaxbandit.estimators._fast.action_summary import ActionSummary
 from jaxbandit.estimators._fast.signs import Regression, Signs
@@ -47,6 +51,12 @@ _SCHEMA: dict[type, str] = {
     Discounted: "means weights",
     Windowed: "totals counts arms rewards oldest",
     TallyState: "pulls tallies risks horizon strayed rejected",
+    Tracking: "weights weighed_at answer",
+    TopTwoState: "pulls bets evidence answer strayed rejected",
+    Bets: "wealth shortfalls histogram risk",
+    Wealth: "split log",
+    Shortfalls: "of_weights of_shortfalls",
+    HalvingState: "pulls rewards arms places phase rejected",
     Tallies: "rewards=values counts starts full",
     Histograms: "support counts",
     Forgetting: "recent swamped",

@@ -97,6 +97,13 @@ class GuardedPolicy(PolicyWrapper):
                 _doubt(estimator.loss, "__call__", "smooth_curvature", moved)
         return state._replace(draws=state.draws + score)
 
+    def finished(self, state: Any) -> Array | None:
+        if (over := super().finished(state)) is not None:
+            name = type(self.inner).__name__
+            moved = reaching(lambda: self.inner.finished(state.inner))
+            refuse(f"the round in which {name} finishes jumps as its state moves", moved)
+        return over
+
     def declare(self) -> Declaration:
         # What shows only at the end, such as a lock-in, is a poor policy and no wrong gradient.
         return Declaration(keeps_to_set=self.inner.declaration().keeps_to_set)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxbandit._core import faults
 from jaxbandit._storage import manifests, netcdf
 from jaxbandit._storage.folder import SweepFolder
 from jaxbandit._storage.settings import describe
@@ -61,7 +60,7 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
     results = Results(list(shapes.values()), axes, manifest["runs"], timeline)
     for job, runs, outcome in folder.read(shapes, manifest["runs"]):
         results.add(indices[job], runs, outcome)
-    faults.warn(results.fault_counts())
+    results.warn()
 
     sizes = manifest["runs"], settings["seed"], max(game["feedback_every"] for game in games)
     attrs = attributes(timeline, *sizes, axes=describe(axes), games=games)

@@ -199,7 +199,7 @@ def _played(game: Game, key: Array, runs: int, of: str, lockstep: bool) -> _Play
         return seen, sum(game.final_faults(rounds_key, position).values())
 
     seen, faults = jax.vmap(play_one)(jnp.arange(runs))
-    totals = jnp.cumsum(seen["reward"], axis=1) if of == "reward" else -seen["regret"]
+    totals = jnp.cumsum(_or_zero(seen["reward"]), axis=1) if of == "reward" else -seen["regret"]
     gains, draws = totals[:, -1], jnp.diff(seen["draws"], prepend=0)
     after = lax.stop_gradient(gains[:, None] - totals)
     from_now = jnp.concatenate([lax.stop_gradient(gains[:, None]), after[:, :-1]], axis=1)
@@ -210,6 +210,11 @@ def _played(game: Game, key: Array, runs: int, of: str, lockstep: bool) -> _Play
     surprise = -jnp.nan_to_num(lax.stop_gradient(seen["log_prob"]))
     entropy = jnp.mean(surprise) + jnp.mean(_weighted(draws, surprise)) / game.horizon
     return _Played(gains, scores, advantages, entropy, jnp.all(faults == 0))
+
+
+def _or_zero(rewards: Array) -> Array:
+    """A run that has finished is paid nothing. Any other NaN is a fault."""
+    return jnp.where(jnp.isnan(rewards), 0, rewards)
 
 
 def _weighted(scores: Array, to_go: Array) -> Array:

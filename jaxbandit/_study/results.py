@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from jaxbandit._core import faults
 from jaxbandit._core.pytrees import float_dtype
 from jaxbandit._engine.jax_settings import default_devices
 from jaxbandit._engine.job import Job, Outcome
@@ -20,6 +22,8 @@ from jaxbandit._study.timeline import Timeline
 from jaxbandit._version import __version__
 
 _MOST_NAMED = 6  # A warning names so many points of the grid, and counts the rest.
+# What a run has in place of each, if its policy has none. It plays to the horizon.
+_NO_ENDING = {"rounds": None, "recommended": -1, "simple_regret": np.nan, "cut_short": False}
 
 
 class Results:
@@ -52,6 +56,7 @@ class Results:
             name: np.empty(rows + like.shape, like.dtype) for name, like in shapes.items()
         }
         self._faults: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(rows, np.int64))
+        self._endings: dict[str, np.ndarray] = {}  # Each is made when the first run has it.
 
     def add(self, job: int, runs: range, outcome: Outcome) -> None:
         rows = job, slice(runs.start, runs.stop)
@@ -63,6 +68,10 @@ class Results:
                 target[self._place(job, given)] = given
         for kind in {*self._faults, *outcome.faults}:
             self._faults[kind][rows] = outcome.faults.get(kind, 0)
+        for name, given in outcome.ending.items():
+            if name not in self._endings:
+                self._endings[name] = self._no_ending(name, given.dtype)
+            self._endings[name][rows] = given
         self.missing[rows] = False
 
     def agrees(self, job: int, runs: range, outcome: Outcome, tolerance: float) -> bool:
@@ -73,10 +82,29 @@ class Results:
             scale = tolerance if given.dtype.kind == "f" else 0
             if not np.allclose(held, given, scale, scale, equal_nan=True):
                 return False
+        for name in {"rounds", "recommended"} & {*self._endings} & {*outcome.ending}:
+            held = self._endings[name][rows]
+            if np.any((held >= 0) & (held != outcome.ending[name])):
+                return False
         held_faults = sum(counts[rows] for counts in self._faults.values())
         return np.array_equal(held_faults > 0, sum(outcome.faults.values()) > 0)
 
-    def fault_counts(self, runs: int | None = None) -> dict[tuple[str, str], int]:
+    def warn(self, runs: int | None = None) -> None:
+        """Of the faults among the first `runs` runs, and of those that the horizon cut short."""
+        faults.warn(self._fault_counts(runs), stacklevel=4)
+        if (cut := self._endings.get("cut_short")) is not None and cut[:, :runs].any():
+            counts = cut[:, :runs].reshape(len(self.axes["policy"]), -1).sum(axis=1)
+            each = [
+                f"{n:,} of {name}" for name, n in zip(self.axes["policy"], counts, strict=True) if n
+            ]
+            warnings.warn(
+                f"Some runs met the horizon before they finished: {', '.join(each)}. "
+                "`results.cut_short` marks them. Their rounds are too few and their answers "
+                "unproved, so raise the horizon, or allow an epsilon",
+                stacklevel=3,
+            )
+
+    def _fault_counts(self, runs: int | None) -> dict[tuple[str, str], int]:
         """For each policy and kind of fault. The label names the points of the grid that had it."""
         grid = dict(self.axes)
         policies, found = grid.pop("policy"), {}
@@ -97,6 +125,10 @@ class Results:
         arrays = {"regret": self._records["regret"], **self._records}
         arrays = {name: _blanked(values[:, :runs], missing) for name, values in arrays.items()}
         arrays["faults"] = sum(self._faults.values(), np.zeros(self.missing.shape, int))[:, :runs]
+        for name in filter(self._endings.__contains__, _NO_ENDING):
+            # A record or a key of the grid may have had the name first.
+            own = name + "_" * (name in {*arrays, *self.axes})
+            arrays[own] = _blanked(self._endings[name][:, :runs], missing)
         if missing.any():
             arrays["finished" + "_" * ("finished" in {*arrays, *self.axes})] = ~missing
 
@@ -113,6 +145,12 @@ class Results:
         if self._timeline.varies:
             dataset["kept"] = ("horizon", "t"), self._timeline.kept
         return dataset
+
+    def _no_ending(self, name: str, dtype: Any) -> np.ndarray:
+        horizons = np.resize(self._timeline.horizons, len(self.missing))[:, None]
+        return np.full(
+            self.missing.shape, horizons if name == "rounds" else _NO_ENDING[name], dtype
+        )
 
     def _place(self, job: int, given: np.ndarray) -> tuple[Any, ...]:
         return slice(None), self._timeline.columns(job), *map(slice, given.shape[2:])

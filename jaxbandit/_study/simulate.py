@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 
 import xarray as xr
 
-from jaxbandit._core import checks, faults
+from jaxbandit._core import checks
 from jaxbandit._engine.records import Record
 from jaxbandit._policies.base import Policy
 from jaxbandit._storage.settings import describe
@@ -53,6 +53,8 @@ def simulate(
     Returns:
         The cumulative `regret` and the records, over (policy, run, t) with t from 1, and
         `faults`, which counts what went wrong in each run. Any fault also gives a warning.
+        If a policy recommends an arm, each run also has its `rounds`, the arm `recommended`, and
+        that arm's `simple_regret`. If one can finish, `cut_short` marks the runs that did not.
 
     Raises:
         MemoryError: Before anything is played, if the job cannot fit.
@@ -75,7 +77,7 @@ def simulate(
     with playing(jobs, results.missing, progress, executor) as outcomes:
         for outcome in outcomes:
             results.add(*outcome)
-    faults.warn(results.fault_counts())
+    results.warn()
 
     given = policies if isinstance(policies, Mapping) else dict.fromkeys(named, policies)
     described = describe({"policies": given, "env": env})

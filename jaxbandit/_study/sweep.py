@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxbandit._core import checks, containers, faults
+from jaxbandit._core import checks, containers
 from jaxbandit._engine.job import Job
 from jaxbandit._engine.records import Record
 from jaxbandit._storage.settings import Describer
@@ -114,7 +114,7 @@ def sweep(
             results.add(*outcome)
     if store:
         store.commit()
-    faults.warn(results.fault_counts(runs))
+    results.warn(runs)
     sizes = runs, seed, max(job.game.feedback_every for job in jobs)
     attrs = attributes(timeline, *sizes, axes=describe(axes), games=games)
     return results.dataset(attrs | provenance(), comparator)

@@ -114,6 +114,7 @@ def _quantile_ends(
 
 def _of_risk(settings: Any, grid: Array, row: Any) -> Array:
     (measure, limits, placed), (worst, best, edge) = settings, row
+    grid = jnp.stack([grid, grid])
     losses = betting.worst_losses(measure, grid, limits)
     return placed[:, None] * betting.gains(
         measure, grid, jnp.stack([worst, best]), losses, edge, limits[0]

@@ -73,7 +73,8 @@ class Pair(NamedTuple):
         slack, seen = _TIE * 1e3 * (1 + np.abs(ratios)), (value - shift) / error
         beyond = int(TAIL * count + _TIE)
         low, high = (ratios + slack)[-1 - beyond], (ratios - slack)[beyond]
-        chance = np.mean(ratios + (slack if value > 0 else -slack) < seen) if value else 0.5
+        # Ties count as half in the chance. The ends count them in full, which keeps the test exact.
+        chance = np.mean([ratios + slack < seen, ratios - slack < seen]) if value else 0.5
         return Gap(value, value - low * error, value - high * error, chance)
 
 

@@ -47,6 +47,8 @@ class Study(NamedTuple):
     runs: int
     notes: str
     risks: dict[str, Any] | None = None  # To judge each problem by this risk of the total reward.
+    # Or by the mean of this function of its results, which gives a named number for each run.
+    outcomes: dict[str, Callable[[Any], Any]] | None = None
 
 
 def _cvar() -> Problems:

@@ -13,9 +13,9 @@ from jaxbandit._engine.job import Seed
 from jaxbandit._numerics.resampling import standard_error, with_replicates
 from jaxbandit._policies.base import Policy
 from jaxbandit._study.simulate import simulate
-from jaxbandit.experiments import _learnt, _literature
+from jaxbandit.experiments import _identification, _learnt, _literature
 
-STUDIES = _literature.STUDIES | _learnt.STUDIES
+STUDIES = _literature.STUDIES | _learnt.STUDIES | _identification.STUDIES
 LITERATURE = {name: study.title for name, study in STUDIES.items()}
 """What `reproduce` can run, each name with a line on it."""
 
@@ -30,10 +30,11 @@ class Reproduction(NamedTuple):
 
     Args:
         table: The mean final regret, with a row for each problem and policy. For "learnt-risk" it
-            is a risk of the total reward. The column `ours` is this run's, and `error` is its
-            standard error. `published` is from the authors' figure or stored output. `reference` is
-            from an independent implementation, is not published, and has the standard error
-            `reference_error`. A figure that is not known is NaN.
+            is a risk of the total reward, and where the results have an `outcome`, its mean. The
+            column `ours` is this run's, and `error` is its standard error. `published` is from the
+            authors' figure or stored output. `reference` is from an independent implementation, is
+            not published, and has the standard error `reference_error`. A figure that is not known
+            is NaN.
         results: For each problem's name, what `simulate` returned.
         notes: The experiment's source, and where we differ from it.
     """
@@ -55,7 +56,8 @@ def reproduce(
         name: One of `LITERATURE`. "cvar", "cvar-features" and "cvar-wheat" are on tail risk,
             "kl-ucb" and "logistic" on clicks, "drift" on forgetting, and "ball" on infinitely many
             actions. "cvar-wheat" downloads the data of `datasets.broadbalk`. "learnt-coins",
-            "learnt-risk" and "soft-elim" first train policies with `tune`.
+            "learnt-risk" and "soft-elim" first train policies with `tune`. "track-and-stop",
+            "best-quantile" and "exploration" are on finding the best arm.
         horizon: The number of rounds in a run. By default, the experiment's own.
         runs: The number of runs. By default, the experiment's own.
         seed: The seed of the runs.
@@ -85,6 +87,9 @@ def reproduce(
 
         "soft-elim" is from Boutilier et al., Differentiable meta-learning of bandit policies, 2020.
 
+        "track-and-stop" is from Garivier and Kaufmann, COLT, 2016, "best-quantile" from Howard and
+        Ramdas, Bernoulli, 2022, and "exploration" from Kasy and Sautmann, Econometrica, 2021.
+
         The other problems are our own. The data of "cvar-wheat" are Rothamsted Research's.
     """
     checks.one_of("name", name, STUDIES)
@@ -106,6 +111,9 @@ def reproduce(
         every = math.ceil(horizon / min(_KEPT_ROUNDS, max(1, _KEPT_NUMBERS // runs)))
         kept: Any = {"every": every} if risk is None else {"record": "reward"}
         results[problem] = simulate(policies, env, horizon, runs, seed, **kept)
+        if study.outcomes:
+            results[problem]["outcome"] = outcome = study.outcomes[problem](results[problem])
+            results[problem]["outcome"].attrs = {"description": outcome.name}
         for label, row in entries.items():
             ours = _figure(results[problem].sel(policy=label), risk) if label in policies else None
             rows[problem, label] = *(ours or (math.nan, math.nan)), *row[1:]
@@ -119,9 +127,9 @@ def reproduce(
 
 
 def _figure(runs: xr.Dataset, risk: Any) -> tuple[float, float]:
-    """The mean final regret, or a risk of the total reward, and its standard error."""
+    """The mean outcome or final regret, or a risk of the total reward, and its error."""
     if risk is None:
-        final = runs["regret"].isel(t=-1).astype(float).to_series()
-        return final.mean(), final.sem()
+        final = runs.get("outcome", runs["regret"].isel(t=-1)).astype(float).to_series()
+        return final.mean(skipna=False), final.sem(skipna=False)
     replicates = with_replicates(risk, runs["reward"].astype(float).sum("t").values)
     return replicates[0], float(standard_error(replicates))

@@ -84,7 +84,7 @@ def test_a_long_run_ends_however_much_a_call_costs_and_can_still_be_stopped(over
     def call(job, span, saved):
         calls.append(overhead + 1e-6 * int(span.end - span.begin))
         assert len(calls) < 1000
-        return saved, Outcome({"regret": np.zeros((1, 10))}, {})
+        return saved, Outcome({"regret": np.zeros((1, 10))}, {}, {})
 
     monkeypatch.setattr(program, "time", types.SimpleNamespace(perf_counter=lambda: sum(calls)))
     program.Program(call, [], 1, 10, lockstep=False).play(job, range(1), cancelled=lambda: False)

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxbandit._engine.draws import LOOP_NAME, separate_draws
 from jaxbandit._engine.game import round_key
 from jaxbandit._engine.gpu.lean import lean
+from jaxbandit._engine.stopping import until_over
 
 # The rounds in a block. A call cannot end inside one, and each costs one wait.
 LONGEST_BLOCK = 32
@@ -56,8 +57,8 @@ def loop_in_whole_blocks(
         with jax.named_scope(LOOP_NAME):
             return lax.scan(step, carry, (rounds, draws))[0]
 
-    carry = lax.fori_loop(begin // length, end // length, partial(play_block, length), carry)
+    carry = until_over(begin // length, end // length, partial(play_block, length), carry)
     if horizon % length:  # One turn if the span has the remainder, and otherwise none.
         remainder = partial(play_block, horizon % length)
-        carry = lax.fori_loop(end // length, (end - 1) // length + 1, remainder, carry)
+        carry = until_over(end // length, (end - 1) // length + 1, remainder, carry)
     return carry

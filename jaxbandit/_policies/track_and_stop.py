@@ -1,0 +1,143 @@
+"""Track-and-Stop (Garivier and Kaufmann, Optimal best arm identification, 2016)."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxbandit._core import checks
+from jaxbandit._core.pytrees import Real, setting
+from jaxbandit._core.rarely import rarely
+from jaxbandit._core.spec import Spec
+from jaxbandit._policies.base import IndexPolicy
+from jaxbandit._policies.choice import Choice, best_of
+from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
+
+_REFRESH = 1.01  # The weights are improved whenever the rewards have grown by this factor.
+_LEAST_GAP = 1e-3  # As a share of the best mean. The weights of arms that tie are their limit.
+_LEAST_WEIGHT = 1e-4  # Relative to the best arm's. It keeps an arm's evidence above rounding.
+
+
+class Tracking(NamedTuple):
+    weights: Float[Array, " K"]  # The shares of the draws that it aims at.
+    weighed_at: Int[Array, ""]  # How many rewards had come when they were found.
+    answer: Int[Array, ""]  # −1 until it has one.
+
+
+class TrackAndStop(MultiArmedPolicy, IndexPolicy):
+    """Finds the coin with the best mean, in as few draws as can be for a small `delta`, and stops.
+
+    It finds the shares of the draws that would settle the question soonest if its means were the
+    true ones, and plays the arm that is furthest behind its share. An arm that has had under about
+    √t of the t draws goes first. It stops once, for the leader a and every other arm b::
+
+        Nₐ kl(μ̂ₐ, m) + N_b kl(μ̂_b, m) > threshold
+
+    Here N counts an arm's rewards, and m is the mean of the two arms' rewards together.
+
+    Choose it for rewards that are 0 or 1. If the two best arms are equal it never stops, and
+    `TopTwo` with an `epsilon` is the better choice.
+
+    Args:
+        delta: The most chance that it stops with a wrong answer.
+        threshold: "proved" is ln(2t(K − 1)/δ). "heuristic" is ln((ln t + 1)/δ), which stops about
+            three times as soon, and has no proof.
+        reward_range: (low, high), the least and the greatest reward, which are rescaled to 0 and 1.
+            A reward outside it is clipped, and reported as a fault.
+
+    Examples:
+        >>> import jaxbandit as jb
+        >>> env = jb.envs.Bernoulli([0.2, 0.8])
+        >>> results = jb.simulate(jb.TrackAndStop(0.01), env, horizon=1000, runs=20)
+        >>> bool((results.recommended == 1).all()), bool(results.rounds.mean() < 100)
+        (True, True)
+
+    References:
+        Garivier and Kaufmann, *Optimal best arm identification with fixed confidence*, COLT 2016.
+    """
+
+    delta: Real = setting()
+    threshold: str = eqx.field(default="proved", static=True)
+
+    def __check_init__(self) -> None:
+        checks.open_unit_interval("delta", self.delta)
+        checks.one_of("threshold", self.threshold, ("proved", "heuristic"))
+
+    def start(self, spec: Spec) -> ArmState:
+        even = jnp.full(spec.arms, 1 / spec.arms, spec.dtype)
+        return super().start(spec)._replace(recent=Tracking(even, jnp.int32(0), jnp.int32(-1)))
+
+    def scores(self, state: ArmState, features: Array) -> Array:
+        weights, _, answer = state.recent
+        counts = state.pulls.chosen.astype(weights.dtype)
+        draws = jnp.sum(counts)
+        starved = jnp.min(counts) <= jnp.maximum(jnp.sqrt(draws) - len(counts) / 2, 0)
+        behind = jnp.where(starved, 0, draws * weights) - counts
+        return jnp.where(jnp.arange(len(counts)) == answer, jnp.inf, behind)
+
+    def learn(self, state: ArmState, features: Array, choice: Choice, reward: Array) -> ArmState:
+        (weights, weighed_at, answer), state = (
+            state.recent,
+            super().learn(state, features, choice, reward),
+        )
+        totals, rewards = state.totals.value, jnp.sum(state.pulls.learnt, dtype=jnp.int32)
+        counts = state.pulls.learnt.astype(totals.dtype)
+        due = rewards.astype(totals.dtype) >= _REFRESH * weighed_at.astype(totals.dtype)
+        means = lax.stop_gradient((totals + 0.5) / (counts + 1))  # Never 0 or 1.
+        weights = rarely(due, improved_weights, weights, means, one_in=1)
+        answer = jnp.where(answer < 0, self._answer(totals, counts), answer)
+        tracking = Tracking(weights, jnp.where(due, rewards, weighed_at), answer)
+        return state._replace(recent=tracking)
+
+    def finished(self, state: ArmState) -> Array:
+        return state.recent.answer >= 0
+
+    def recommend(self, state: ArmState, features: Array, mask: Array | None = None) -> Array:
+        means = jnp.where(state.pulls.learnt > 0, state.totals.value, -1)
+        leader = best_of(means / jnp.maximum(state.pulls.learnt, 1), mask)
+        return jnp.where(self.finished(state), state.recent.answer, leader)
+
+    def _answer(self, totals: Array, counts: Array) -> Array:
+        """The leader if the likelihood ratio has passed the threshold, and otherwise −1."""
+        means, draws = totals / jnp.maximum(counts, 1), jnp.maximum(jnp.sum(counts), 1)
+        leader = jnp.argmax(means)
+        leads = jnp.arange(len(means)) == leader
+        mean, count = jnp.max(means), jnp.sum(jnp.where(leads, counts, 0))
+        pooled = (count * mean + totals) / jnp.maximum(count + counts, 1)
+        ratios = count * _kl(mean, pooled) + counts * _kl(means, pooled)
+        scale = (
+            2 * draws * max(len(means) - 1, 1) if self.threshold == "proved" else jnp.log(draws) + 1
+        )
+        passed = jnp.all(leads | (ratios > jnp.log(scale / self.delta)))
+        return jnp.where(passed, leader, -1).astype(jnp.int32)
+
+
+def improved_weights(weights: Float[Array, " K"], means: Float[Array, " K"]) -> Float[Array, " K"]:
+    """One step towards the shares of the draws that tell the best coin from the others soonest.
+
+    With x draws of arm b for each of the best arm a, the evidence is kl(μₐ, m) + x kl(μ_b, m). It
+    must be the same for all b, and the ratios kl(μₐ, m)/kl(μ_b, m) must sum to 1. For Gaussian arms
+    those are D x/(1 + x) and x². The step solves that case, with D and the ratios matched at the
+    given weights. It gains about a digit, which is more than the means move between two steps.
+    """
+    best, leads = jnp.max(means), jnp.arange(len(means)) == jnp.argmax(means)
+    others = jnp.minimum(means, best * (1 - _LEAST_GAP))
+    x = weights / jnp.sum(weights * leads)
+    pooled = best - (best - others) * x / (1 + x)
+    of_best, of_others = _kl(best, pooled), _kl(others, pooled)
+    distances = jnp.where(leads, jnp.inf, (of_best + x * of_others) * (1 + x) / x)
+    ease = jnp.where(leads, 1, distances / jnp.min(distances))
+    factors, most = jnp.where(leads, 0, of_best / of_others / x**2), jnp.max(x * ~leads)
+    for _ in range(2):
+        most /= jnp.sqrt(jnp.sum(factors * (most / (ease * (1 + most) - most)) ** 2))
+    x = jnp.where(leads, 1, jnp.maximum(most / (ease * (1 + most) - most), _LEAST_WEIGHT))
+    # Rounding can swallow the gap between two nearly equal means.
+    return jnp.where(jnp.all(jnp.isfinite(x)), x / jnp.sum(x), weights)
+
+
+def _kl(p: Array, q: Array) -> Array:
+    """Between coins. It keeps its digits when they are close."""
+    heads = p * jnp.log1p(jnp.where(p > 0, (p - q) / jnp.where(q > 0, q, 1), 0))
+    return heads + (1 - p) * jnp.log1p(jnp.where(p < 1, (q - p) / jnp.where(q < 1, 1 - q, 1), 0))
