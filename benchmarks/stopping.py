@@ -120,7 +120,7 @@ def top_two() -> None:
         policy = jb.TopTwo(measure, 0.05, (0, 1.05 if epsilon else 1), epsilon)
         ours, even = (
             _row(jb.simulate(each, env, 10**6, runs, every=10**6), epsilon)
-            for each, runs in ((policy, 2000), (RoundRobin(policy), 200))
+            for each, runs in ((policy, 400 if epsilon else 2000), (RoundRobin(policy), 100))
         )
         draws = " | ".join(f"{each.rounds:,.0f} ± {each.error:.0f}" for each in (ours, even))
         print(

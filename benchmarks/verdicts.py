@@ -11,7 +11,7 @@ from scipy import stats
 import jaxbandit as jb
 from benchmarks.intervals import FRESH_LAWS, LAWS, MEASURES, TRIALS, truth
 from jaxbandit._trials.comparison import MEAN, RISK, Comparison
-from jaxbandit._trials.observations import Observations
+from jaxbandit._trials.observations import Observations, recoded
 
 Law = Callable[[np.ndarray], np.ndarray]
 ALL_LAWS = LAWS | FRESH_LAWS
@@ -51,15 +51,28 @@ class Design(NamedTuple):
         return frame
 
 
-def winner(frame: pd.DataFrame, measure: Any) -> int | None:
-    """That of `compare`, without the cost of its intervals."""
-    shared = (name if name in frame else None for name in ("block", "cluster"))
-    comparison = Comparison(Observations.of(frame, "arm", "y", *shared), measure, False, None)
-    return comparison.winner(MEAN if measure is GOALS["Mean"] else RISK)
+def comparison(frame: pd.DataFrame, measure: Any) -> Comparison:
+    """That of `compare`, which works out only what it is asked for."""
+    shared = (frame[name].to_numpy() if name in frame else None for name in ("block", "cluster"))
+    blocks, clusters = (None if each is None else recoded(each) for each in shared)
+    arms, rewards = frame.arm.to_numpy(), frame.y.to_numpy()
+    observed = Observations(pd.RangeIndex(arms.max() + 1), arms, rewards, blocks, clusters)
+    return Comparison(observed, measure, False, None)
+
+
+def winners(frame: pd.DataFrame) -> list[int | None]:
+    """By the textbook, and then by each of `GOALS`."""
+    found = [comparison(frame, each) for each in MEASURES.values()]
+    return [textbook(frame), found[0].winner(MEAN), *(each.winner(RISK) for each in found)]
 
 
 def textbook(frame: pd.DataFrame) -> int | None:
-    """By the means: Welch's test for two arms, and Tukey's for more or in complete blocks."""
+    """By the means: Welch's test for two arms, and Tukey's for more or in complete blocks.
+
+    It knows no clusters, so each site in each year is a block.
+    """
+    if {"block", "cluster"} <= set(frame):
+        frame = frame.assign(block=8 * frame.cluster + frame.block)
     means, (count, rows) = frame.groupby("arm").y.mean(), (frame.arm.nunique(), len(frame))
     if count == 2 and "block" not in frame:
         p = stats.ttest_ind(*(y for _, y in frame.groupby("arm").y), equal_var=False).pvalue
@@ -77,21 +90,17 @@ def textbook(frame: pd.DataFrame) -> int | None:
 _tukey = functools.cache(lambda count, freedom: stats.studentized_range.isf(0.05, count, freedom))
 
 
-def named(
-    design: Design,
-    law: Law,
-    judge: Callable[[pd.DataFrame], Any],
-    last: Any = None,
-    trials: int = TRIALS,
-) -> float:
-    """How often a winner is named. Or if `last` changes the last arm, how often that one is."""
-    rng, count, best = np.random.default_rng(1), 0, len(design.sizes) - 1
+def named(design: Design, law: Law, last: Any = None, trials: int = TRIALS) -> np.ndarray:
+    """How often each of `winners` is named. Or if `last` changes the last arm, how often that is."""
+    rng, found, best = np.random.default_rng(1), [], len(design.sizes) - 1
     for _ in range(trials):
         frame = design.drawn(law, rng)
         if last is not None:
             frame["y"] = frame.y.mask(frame.arm == best, last(frame.y))
-        count += judge(frame) is not None if last is None else judge(frame) == best
-    return count / trials
+        found.append(
+            [each is not None if last is None else each == best for each in winners(frame)]
+        )
+    return np.mean(found, axis=0)
 
 
 def with_spread(measure: Any, trials: int = TRIALS) -> float:
@@ -99,9 +108,8 @@ def with_spread(measure: Any, trials: int = TRIALS) -> float:
     shift, rng, count = 2 * truth(measure, stats.norm.ppf), np.random.default_rng(1), 0
     for _ in range(trials):
         frame = Design((16, 16)).drawn(stats.norm.ppf, rng)
-        count += (
-            winner(frame.assign(y=frame.y + frame.arm * (2 * frame.y - shift)), measure) is not None
-        )
+        frame["y"] += frame.arm * (2 * frame.y - shift)
+        count += comparison(frame, measure).winner(RISK) is not None
     return count / trials
 
 
@@ -126,27 +134,20 @@ BETTER: dict[str, tuple[Design, str, Any, tuple[float, ...]]] = {
 }
 
 
-def judges() -> list[Callable[[pd.DataFrame], Any]]:
-    return [functools.partial(winner, measure=each) for each in GOALS.values()]
+def laws_of(design: Design) -> list[str]:
+    """The hardest law, one of the fresh ones in turn, and with clusters the Gaussian too."""
+    fresh = list(FRESH_LAWS)[EQUAL.index(design) % len(FRESH_LAWS)]
+    return ["Negated lognormal", fresh, *["Gaussian"] * (design in EQUAL[-2:])]
 
 
-def false_winners(laws: tuple[str, ...] = ("Gaussian", "Negated lognormal", *FRESH_LAWS)) -> None:
+def false_winners() -> None:
     print(f"\n### Equal arms, in {TRIALS:,} trials: a winner is named\n")
     print("| Arms | Law | Textbook |", " | ".join(GOALS), "|\n|---|---|--:|--:|--:|--:|")
     for design in EQUAL:
-        for law in laws:
-            plain = (
-                "" if "missing" in design.layout else f"{named(design, ALL_LAWS[law], _naive):.1%}"
-            )
-            shares = (f"{named(design, ALL_LAWS[law], judge):.1%}" for judge in judges())
-            print(f"| {design} | {law} | {plain} |", " | ".join(shares), "|", flush=True)
-
-
-def _naive(frame: pd.DataFrame) -> int | None:
-    """The textbook test knows no clusters, so each site in each year is a block."""
-    if {"block", "cluster"} <= set(frame):
-        frame = frame.assign(block=8 * frame.cluster + frame.block)
-    return textbook(frame)
+        for law in laws_of(design):
+            shares = [f"{share:.1%}" for share in named(design, ALL_LAWS[law])]
+            shares[0] *= "missing" not in design.layout
+            print(f"| {design} | {law} |", " | ".join(shares), "|", flush=True)
 
 
 def power() -> None:
@@ -164,10 +165,8 @@ def difference_held(law: Law, size: int, measure: Any, trials: int = TRIALS) -> 
     rng, value, count = np.random.default_rng(1), truth(measure, law) / 2, 0
     for _ in range(trials):
         frame = Design((size, size)).drawn(law, rng)
-        observed = Observations.of(
-            frame.assign(y=frame.y * (1 + frame.arm / 2)), "arm", "y", None, None
-        )
-        gap = Comparison(observed, measure, False, None).gap(1, 0, RISK, refined=True)
+        frame["y"] *= 1 + frame.arm / 2
+        gap = comparison(frame, measure).gap(1, 0, RISK, refined=True)
         count += gap.low <= value <= gap.high
     return count / trials
 

@@ -13,7 +13,7 @@ from jaxbandit._engine.program import Program
 
 # The most rows of records that one call returns. A run with more is played in several calls.
 _ROWS = 2**16
-_ROWS_IF_IT_STOPS = 2**12  # A call clears all its rows, however soon the run finishes.
+_ROWS_IF_IT_STOPS = 2**15  # A call clears all its rows, however soon the run finishes.
 
 
 def compile_in_turn(job: Job, width: int, compile: Callable, loop: Any = plain_loop) -> Program:

@@ -38,18 +38,35 @@ class Program:
 
     def play(self, job: Job, runs: Sequence[int], cancelled: Callable[[], bool]) -> Outcome:
         """Play these runs to the horizon. No result depends on how they are cut into calls."""
-        parts = []
+        parts, can_finish = [], job.can_finish
         while len(runs):
             whole_runs = self.pace // job.game.horizon if job.kept <= self.rows else 1
-            count = min(self.width, self.width if self.lockstep else whole_runs or 1)
-            parts.append(self._play_together(job, runs[:count], cancelled))
+            if can_finish and not self.lockstep:
+                count, play = self.width, self._play_hopefully
+            else:
+                count = min(self.width, self.width if self.lockstep else whole_runs or 1)
+                play = self._play_together
+            parts.append(play(job, runs[:count], cancelled))
             runs = runs[count:]
         return jax.tree.map(lambda *part: np.concatenate(part), *parts) if parts[1:] else parts[0]
 
-    def _play_together(
+    def _play_hopefully(
         self, job: Job, runs: Sequence[int], cancelled: Callable[[], bool]
     ) -> Outcome:
-        horizon, ends, count = job.game.horizon, job.ends, len(runs)
+        """Runs that can finish share one call. Any that outlasts it is played again alone."""
+        until = min(max(self.pace // len(runs), 1), job.ends[self.rows - 1], job.game.horizon)
+        outcome = self._play_together(job, runs, cancelled, until)
+        for index in np.flatnonzero(outcome.ending["cut_short"] & (until < job.game.horizon)):
+            alone = self._play_together(job, runs[index : index + 1], cancelled)
+            for ours, its in zip(*map(jax.tree.leaves, (outcome, alone)), strict=True):
+                ours[index] = its[0]
+        return outcome
+
+    def _play_together(
+        self, job: Job, runs: Sequence[int], cancelled: Callable[[], bool], until: int = 0
+    ) -> Outcome:
+        """By default up to the horizon."""
+        horizon, ends, count = until or job.game.horizon, job.ends, len(runs)
         begin, calls, saved, kept = 0, 0, self._nothing, {}
         while begin < horizon:
             if cancelled():
@@ -73,9 +90,11 @@ class Program:
             begin, calls = end, calls + 1
             if "cut_short" in outcome.ending and not outcome.ending["cut_short"][:count].any():
                 break
-        faults, ending = ({name: a[:count] for name, a in part.items()} for part in outcome[1:])
+        faults, ending = (
+            {name: a[:count].copy() for name, a in part.items()} for part in outcome[1:]
+        )
         if "cut_short" in ending:
-            fill_after_stops(kept, ends, ending["rounds"], horizon)
+            fill_after_stops(kept, ends, ending["rounds"], job.game.horizon)
         return Outcome(kept, faults, ending)
 
     @functools.cached_property

@@ -6,6 +6,7 @@ they are wrong, the wealth is a supermartingale, and so ever reaches 1/δ with a
 that the risk lies above z, and then the bet that it lies below.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -35,9 +36,10 @@ class Wealth(NamedTuple):
     def after(self, gains: Float[Array, "2 grid"]) -> "Wealth":
         """Settle one round, whose gain for a unit staked is at least −1."""
         shares = jnp.asarray(_SHARES, gains.dtype)[:, None, None]
-        growth = gains * jnp.sum(self.split * shares, axis=0)
-        split = self.split * (1 + shares * gains[None])
-        return Wealth(split / jnp.sum(split, axis=0)[None], self.log + jnp.log1p(growth))
+        # Written out, these sums vectorise on a CPU.
+        total, staked = sum(self.split), sum(self.split * shares)
+        split = self.split * (1 + shares * gains[None]) * (1 / (total + gains * staked))[None]
+        return Wealth(split, self.log + jnp.log1p(gains * staked / total))
 
 
 class Shortfalls(NamedTuple):
@@ -64,13 +66,15 @@ class Shortfalls(NamedTuple):
         Fan's inequality, log(1 + cv) ≥ cv − ψ(c)v², which gives the least E(x − y)₊ as the root of
         a quadratic. The grid must span the bounds.
         """
-        c, stakes = (jnp.asarray(each, grid.dtype)[:, None] for each in (_SHARES, _STAKES))
-        psi, (weights, squares), sums = -jnp.log1p(-c) - c, self.of_weights, self.of_shortfalls
-        linear = c * sums[:1] + 2 * psi * sums[1:2]
-        constant = c * weights + psi * squares + evidence - jnp.log(stakes)
-        room = linear**2 - 4 * psi * sums[2:] * constant
-        least = jnp.where(room > 0, (linear + jnp.sqrt(jnp.abs(room))) / (2 * constant), 0)
-        return jnp.max(grid[1:] - jnp.max(least, axis=0)[:-1] / alpha)
+        (weights, squares), sums, least = self.of_weights, self.of_shortfalls, jnp.zeros_like(grid)
+        for c, stake in zip(_SHARES.tolist(), _STAKES.tolist(), strict=True):
+            psi = -math.log1p(-c) - c
+            linear = c * sums[0] + 2 * psi * sums[1]
+            constant = c * weights + psi * squares + evidence - math.log(stake)
+            room = linear**2 - 4 * psi * constant * sums[2]
+            root = (linear + jnp.sqrt(jnp.abs(room))) * (0.5 / constant)
+            least = jnp.maximum(least, jnp.where(room > 0, root, 0))
+        return jnp.max(grid[1:] - least[:-1] / alpha)
 
 
 def check_has_bets(name: str, measure: Loss | Risk) -> None:

@@ -1,5 +1,6 @@
 """Top-two sampling, with a stopping rule that bets on any risk measure."""
 
+import math
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxbandit._core import checks, faults, feedback
 from jaxbandit._core.pytrees import Real, computed_once, put, repeat, select, setting, take
+from jaxbandit._core.rarely import before_writing
 from jaxbandit._core.spec import Spec
 from jaxbandit._numerics import betting
 from jaxbandit._numerics.betting import Shortfalls, Wealth
@@ -24,6 +26,7 @@ from jaxbandit.losses import Loss, check_measure, without_link
 from jaxbandit.risks import CVaR, Quantile, Risk
 
 _LEVELS = 8  # CVaR's evidence from above is found to within one of so many steps.
+_ALONE = 0.15  # The share of the wealth that is staked on each of two arms alone.
 
 
 class Bets(NamedTuple):
@@ -130,16 +133,19 @@ class TopTwo(RandomisedPolicy):
         arm, known = feedback.known_arm(choice.arm, len(state.evidence))
         reward, finite = feedback.finite("the reward", reward, (), state.evidence.dtype)
         (low, high), sound = jnp.asarray(self.bounds, reward.dtype), known & finite
-        own = take(state.bets, arm)
+        own = before_writing(take(state.bets, arm), arm)
         after = self._settled(
-            own, jnp.clip(jnp.where(sound, reward, low), low, high), len(state.evidence)
+            own, jnp.clip(jnp.where(sound, reward, low), low, high), arm, len(state.evidence)
         )
         bets = put(state.bets, arm, computed_once(select(sound, after, own), arm))
 
         leader = jnp.argmax(bets.risk).astype(jnp.int32)
         leads, logs = jnp.arange(len(bets.risk)) == leader, bets.wealth.log
-        # The product of two arms' wealths is a martingale too. It must be large wherever they meet.
-        evidence = jnp.min(take(logs, leader)[:1] + logs[:, 1], axis=1)
+        # The product of two arms' wealths is a martingale too. In each cell that, or one of the two
+        # alone, must be large.
+        above, below = take(logs, leader)[:1], logs[:, 1]
+        alone = jnp.maximum(above, below) + math.log(_ALONE)
+        evidence = jnp.min(jnp.maximum(above + below + math.log(1 - 2 * _ALONE), alone), axis=1)
         passed = jnp.all(leads | (evidence >= self._threshold(len(leads))))
         # A leader that ties is as hard to tell as the arms that it ties with.
         tied = jnp.min(jnp.where((bets.risk == jnp.max(bets.risk)) & ~leads, evidence, jnp.inf))
@@ -172,7 +178,7 @@ class TopTwo(RandomisedPolicy):
         """To be a wrong answer, one of the other K − 1 arms must beat the best."""
         return jnp.log(max(arms - 1, 1) / self.delta)
 
-    def _settled(self, bets: Bets, reward: Array, arms: int) -> Bets:
+    def _settled(self, bets: Bets, reward: Array, arm: Array, arms: int) -> Bets:
         """For each cell: the bets that the risk is above its top, and below its bottom plus ε."""
         measure, bounds = without_link(self.risk), jnp.asarray(self.bounds, reward.dtype)
         shares = jnp.linspace(0, 1, self.cells + 1, dtype=reward.dtype)
@@ -187,14 +193,17 @@ class TopTwo(RandomisedPolicy):
             )
         worst = betting.worst_losses(measure, grid, bounds)
         gains = betting.gains(measure, grid, jnp.stack([reward, reward]), worst, edge, bounds[0])
-        wealth = bets.wealth.after(gains.astype(reward.dtype))
+        wealth = bets.wealth.after(computed_once(gains.astype(reward.dtype), arm))
         if tail is not None:
             tail = tail.after(points, reward, jnp.ones_like(reward))
-            levels = (self._threshold(arms) + 3) * jnp.arange(1, _LEVELS + 1) / _LEVELS
+            levels = (
+                (self._threshold(arms) - math.log(_ALONE) + 0.01)
+                * jnp.arange(1, _LEVELS + 1)
+                / _LEVELS
+            )
             most = jax.vmap(partial(tail.most_cvar, betting.tail_level(measure), points))(levels)
-            # Half of the wealth is kept back, since no more is known of the rest than this.
-            shown = jnp.max(jnp.where(most[:, None] < grid[1:], levels[:, None], 0), axis=0)
-            wealth = wealth._replace(log=put(wealth.log, 1, shown - jnp.log(2)))
+            shown = jnp.max(jnp.where(most[:, None] < grid[1:], levels[:, None], -jnp.inf), axis=0)
+            wealth = wealth._replace(log=put(wealth.log, 1, shown))
         place = (reward - bounds[0]) / (bounds[1] - bounds[0])
         histogram = bets.histogram + jnp.maximum(1 - jnp.abs(shares - place) * self.cells, 0)
         return Bets(wealth, tail, histogram, risk_of_sorted(measure, points, histogram))

@@ -11,6 +11,7 @@ from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.rarely import rarely
 from jaxbandit._core.spec import Spec
+from jaxbandit._numerics.padding import computed_padded
 from jaxbandit._policies.base import IndexPolicy
 from jaxbandit._policies.choice import Choice, best_of
 from jaxbandit._policies.multi_armed import ArmState, MultiArmedPolicy
@@ -106,7 +107,8 @@ class TrackAndStop(MultiArmedPolicy, IndexPolicy):
         leads = jnp.arange(len(means)) == leader
         mean, count = jnp.max(means), jnp.sum(jnp.where(leads, counts, 0))
         pooled = (count * mean + totals) / jnp.maximum(count + counts, 1)
-        ratios = count * _kl(mean, pooled) + counts * _kl(means, pooled)
+        of_leader, of_others = _kl_of_both(mean, means, pooled)
+        ratios = count * of_leader + counts * of_others
         scale = (
             2 * draws * max(len(means) - 1, 1) if self.threshold == "proved" else jnp.log(draws) + 1
         )
@@ -126,7 +128,7 @@ def improved_weights(weights: Float[Array, " K"], means: Float[Array, " K"]) -> 
     others = jnp.minimum(means, best * (1 - _LEAST_GAP))
     x = weights / jnp.sum(weights * leads)
     pooled = best - (best - others) * x / (1 + x)
-    of_best, of_others = _kl(best, pooled), _kl(others, pooled)
+    of_best, of_others = _kl_of_both(best, others, pooled)
     distances = jnp.where(leads, jnp.inf, (of_best + x * of_others) * (1 + x) / x)
     ease = jnp.where(leads, 1, distances / jnp.min(distances))
     factors, most = jnp.where(leads, 0, of_best / of_others / x**2), jnp.max(x * ~leads)
@@ -135,6 +137,12 @@ def improved_weights(weights: Float[Array, " K"], means: Float[Array, " K"]) -> 
     x = jnp.where(leads, 1, jnp.maximum(most / (ease * (1 + most) - most), _LEAST_WEIGHT))
     # Rounding can swallow the gap between two nearly equal means.
     return jnp.where(jnp.all(jnp.isfinite(x)), x / jnp.sum(x), weights)
+
+
+def _kl_of_both(best: Array, others: Array, pooled: Array) -> list[Array]:
+    """In one vector, which fills a CPU's registers better than two."""
+    means = jnp.concatenate([jnp.broadcast_to(best, others.shape), others])
+    return jnp.split(computed_padded(_kl, means, jnp.tile(pooled, 2), filler=0.5), 2)
 
 
 def _kl(p: Array, q: Array) -> Array:

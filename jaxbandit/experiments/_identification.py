@@ -132,8 +132,8 @@ STUDIES = {
         _quantiles,
         horizon=1_000_000,
         runs=200,
-        notes="From Howard and Ramdas (2022), whose repository stores the runs of QLUCB. That policy "
-        "is not in this library. Its ε is in levels of the quantile, and it needs no bounds.",
+        notes="From Howard and Ramdas (2022), whose repository stores the runs of QLUCB. That "
+        "policy is not in this library. Its ε is in levels, and it needs no bounds.",
         outcomes=dict.fromkeys(["0.1-quantile", "0.5-quantile"], _draws_to_stop),
     ),
     "exploration": Study(
