@@ -64,7 +64,11 @@ def intervals() -> None:
     print(f"\n### Coverage in {TRIALS:,} samples: ours, the textbook's, and the ratio of widths\n")
     print("| Law | n |", " | ".join(goals), "|\n|---|--:|--:|--:|--:|")
     for name, law in (LAWS | FRESH_LAWS).items():
-        for n in (100,) if "revenue" in name else (8, 50):
+        for n in {
+            "Mostly-zero revenue": [100],
+            "Gaussian": [8, 50],
+            "Negated lognormal": [8, 50],
+        }.get(name, [8]):
             cells, rewards = [], law(rng.random((TRIALS, n)))
             for measure in goals.values():
                 table, value = compared(rewards, measure), truth(measure, law)

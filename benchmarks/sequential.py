@@ -12,7 +12,6 @@ from jaxbandit._agent.evidence import Evidence
 MEASURES = {
     "Mean": jb.losses.Mean(),
     "0.1-expectile": jb.losses.Expectile(0.1),
-    "Entropic, γ = −2": jb.losses.Entropic(-2),
     "0.1-quantile": jb.risks.Quantile(0.1),
     "CVaR 0.25": jb.risks.CVaR(0.25),
 }
@@ -93,5 +92,5 @@ def agent_verdicts() -> None:
     print(f"\n### `Agent.verdict` after every batch, in {TRIALS:,} experiments\n")
     for name, case in EQUAL.items():
         print(f"{name}: a winner in {np.isfinite(stops(*case)).mean():.1%}", flush=True)
-    found = stops(np.tile([0.1, 0.12], (80, 1)), 200, 0.5)
+    found = stops(np.tile([0.1, 0.12], (60, 1)), 200, 0.5)
     print(f"10% and 12% under an even logger: the median stop is at {np.median(found):,.0f}")

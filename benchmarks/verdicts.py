@@ -91,7 +91,7 @@ _tukey = functools.cache(lambda count, freedom: stats.studentized_range.isf(0.05
 
 
 def named(design: Design, law: Law, last: Any = None, trials: int = TRIALS) -> np.ndarray:
-    """How often each of `winners` is named. Or if `last` changes the last arm, how often that is."""
+    """How often `winners` are named. With `last` to change the last arm, how often that is."""
     rng, found, best = np.random.default_rng(1), [], len(design.sizes) - 1
     for _ in range(trials):
         frame = design.drawn(law, rng)
@@ -135,9 +135,9 @@ BETTER: dict[str, tuple[Design, str, Any, tuple[float, ...]]] = {
 
 
 def laws_of(design: Design) -> list[str]:
-    """The hardest law, one of the fresh ones in turn, and with clusters the Gaussian too."""
-    fresh = list(FRESH_LAWS)[EQUAL.index(design) % len(FRESH_LAWS)]
-    return ["Negated lognormal", fresh, *["Gaussian"] * (design in EQUAL[-2:])]
+    """The hardest law, the fresh ones on three designs, and with clusters the Gaussian too."""
+    fresh = FRESH_LAWS if design in (EQUAL[1], EQUAL[4], EQUAL[7]) else ()
+    return ["Negated lognormal", *fresh, *["Gaussian"] * (design in EQUAL[-2:])]
 
 
 def false_winners() -> None:
@@ -155,7 +155,7 @@ def power() -> None:
     print("| Arms | Law | One arm is | Textbook |", " | ".join(GOALS), "|")
     print("|---|---|---|--:|--:|--:|--:|")
     for name, (design, law, last, _) in BETTER.items():
-        shares = (f"{named(design, LAWS[law], judge, last):.0%}" for judge in (textbook, *judges()))
+        shares = (f"{share:.0%}" for share in named(design, LAWS[law], last))
         print(f"| {design} | {law} | {name.strip()} |", " | ".join(shares), "|", flush=True)
     print("\nEqual risks, spreads 1 and 3:", *(f"{with_spread(m):.1%}" for m in GOALS.values()))
 
@@ -174,7 +174,7 @@ def difference_held(law: Law, size: int, measure: Any, trials: int = TRIALS) -> 
 def differences() -> None:
     print(f"\n### The interval of a difference holds, in {TRIALS:,} trials\n")
     print("| Law | n |", " | ".join(GOALS), "|\n|---|--:|--:|--:|--:|")
-    for name, law in ALL_LAWS.items():
-        size = 100 if "revenue" in name else 12
+    for name in ("Mostly-zero revenue", "Negated lognormal", "Gaussian", *FRESH_LAWS):
+        law, size = ALL_LAWS[name], 100 if "revenue" in name else 12
         shares = (f"{difference_held(law, size, each):.1%}" for each in GOALS.values())
         print(f"| {name} | {size} |", " | ".join(shares), "|", flush=True)

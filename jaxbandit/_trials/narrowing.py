@@ -139,13 +139,13 @@ def _play(gains: Callable) -> Callable:
 def _most_cvar(
     alpha: float, rewards: np.ndarray, weights: np.ndarray, limits: np.ndarray, evidence: float
 ) -> np.ndarray:
-    """The upper end, which is found again whenever the rows have grown by 1%."""
+    """The upper end, which is found again whenever the rows have grown by 5%."""
     grid, highs = np.linspace(*limits, _CVAR_POINTS), np.full(len(rewards), limits[1])
     cells = np.minimum(np.searchsorted(grid, rewards), _CVAR_POINTS - 1)  # Rounding up is safe.
     done, masses = 0, np.zeros((2, _CVAR_POINTS))
     with jax.enable_x64(True):
         while done < len(rewards):
-            new = slice(done, min(max(done + 1, int(1.01 * done)), len(rewards)))
+            new = slice(done, min(max(done + 1, int(1.05 * done)), len(rewards)))
             masses += [np.bincount(cells[new], weights[new] ** n, _CVAR_POINTS) for n in (1, 2)]
             done = new.stop
             highs[done - 1] = _of_histogram(alpha, grid - grid[0], masses, evidence) + grid[0]
