@@ -36,7 +36,12 @@ __all__ = [
 ]
 
 # Every policy can play "tape" and "varied_tape", whose rewards lie in [0, 1].
-POLICIES = released2.POLICIES | {"soft_elim": jb.SoftElim(0.7)}
+POLICIES = released2.POLICIES | {
+    "soft_elim": jb.SoftElim(0.7),
+    "track_and_stop": jb.TrackAndStop(0.1, "heuristic"),
+    "top_two": jb.TopTwo(jb.risks.CVaR(0.9), 0.1, epsilon=0.1, cells=32),
+    "halving": jb.SuccessiveHalving(LOSS, budget=90),
+}
 ENVS = released2.ENVS | {
     "bernoulli": envs.Bernoulli(MEANS),
     "gaussian": envs.Gaussian(MEANS, scale=0.2),

@@ -25,8 +25,9 @@ _FEW_IN_BLOCKS, _FEW_OF_ROWS = 64, 200
 # Student's law serves from this many units an arm. Skew cancels between arms of about one size, so
 # for them it serves much sooner.
 _MANY, _MANY_IF_EVEN, _EVEN = 5000, 300, 1.25
-# An arm whose cells scatter more than the others' do, at this level, gets its own error.
-_UNEQUAL = 0.005
+# Two arms whose cells scatter more than the others' do get their own error. This is the chance that
+# it happens to any arm of a table for no reason.
+_UNEQUAL = 0.01
 
 
 class Rows:
@@ -65,9 +66,9 @@ class Rows:
             gap = pair.permuted(measure, value, len(self.laws))
             if refined and measure._traits().residual_only:
                 aligned = pair.permuted(measure, value, len(self.laws), shift=value)
-                low = aligned.low if (aligned.low > 0) == (gap.low > 0) else gap.low
-                high = aligned.high if (aligned.high < 0) == (gap.high < 0) else gap.high
-                gap = gap._replace(low=low, high=high)
+                gap = gap.moved_to(aligned)
+            if refined and not is_mean(measure):  # A tail may be longer than the rewards show.
+                gap = gap.moved_to(gap.no_surer_than(self._resampled(first, second, goal, value)))
         reach = np.ptp(self.imagined[[first, second]]) + abs(value)
         flat = gap.high - gap.low < 1e-6 * reach
         if measure._traits().scales:
@@ -167,7 +168,8 @@ class Blocks(Rows):
         own = np.sum(scores**2 / np.maximum(1 - leverages, 1e-9))
         own_freedom = max(1 / np.sum(leverages**2) - 1, 1)
         clustered = len(scores) < len(self.clusters)
-        if clustered or own > pooled * stats.chi2.isf(_UNEQUAL, own_freedom) / own_freedom:
+        by_chance = stats.chi2.isf(_UNEQUAL / len(self.laws), own_freedom) / own_freedom
+        if clustered or own > pooled * by_chance:
             return Gap.student(value, np.sqrt(own), own_freedom)
         return Gap.student(value, np.sqrt(pooled), freedom)
 

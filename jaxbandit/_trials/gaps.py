@@ -38,6 +38,13 @@ class Gap(NamedTuple):
         chance = (min if self.value > 0 else max)(self.chance, other.chance)
         return Gap(self.value, min(self.low, other.low), max(self.high, other.high), chance)
 
+    def moved_to(self, other: "Gap") -> "Gap":
+        """With each end of the other, unless that would change which arm is shown to be better."""
+        low = other.low if (other.low > 0) == (self.low > 0) else self.low
+        return self._replace(
+            low=low, high=other.high if (other.high < 0) == (self.high < 0) else self.high
+        )
+
     def settled(self, first_may_win: bool, second_may_win: bool) -> "Gap":
         """With an interval that holds the value, and a chance that agrees with the interval."""
         low = min(self.low, self.value, np.inf if first_may_win else 0)

@@ -169,3 +169,13 @@ print("/jax/compilation_cache/cache_misses" in events)
     assert first.endswith("True\n")
     assert second == first.removesuffix("True\n") + "False\n"
     assert list(tmp_path.glob("**/jaxbandit/compiled/*"))
+
+
+@pytest.mark.slow
+def test_redirected_csv_is_utf_8_whatever_the_code_page(tmp_path):
+    (tmp_path / "t.csv").write_text("arm,y\n" + "Łódź,1\nb,2\n" * 3, encoding="utf-8")
+    code = "import sys; from jaxbandit._cli import main; main(sys.argv[1:])"
+    flags = "--arm=arm", "--reward=y", "--risk=mean", "--tables-only", "--csv"
+    assert "Łódź" in run_python(
+        code, "trial", tmp_path / "t.csv", *flags, PYTHONIOENCODING="cp1252"
+    )

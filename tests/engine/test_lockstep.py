@@ -36,6 +36,9 @@ CASES = [
     ("thompson_logistic", "tape"),
     ("auto_cvar_discount", "tape"),
     ("neural", "linear"),
+    ("track_and_stop", "bernoulli"),
+    ("top_two", "bernoulli"),
+    ("halving", "gaussian"),
 ]
 MORE_CASES = [
     *((name, "linear") for name in ("exact", "ogd", "auto", "thompson", "squarecb_lazy")),

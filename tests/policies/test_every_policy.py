@@ -34,10 +34,14 @@ SET_FOR_THE_TAPE = pytest.mark.parametrize("name", by_policy(LATER, ["kl_ucb"]))
 ROWS, EVERY_ARM = np.eye(ARMS), np.ones(ARMS, bool)
 
 
+def only_available_arms(env, actions):
+    return (env.mask[np.arange(HORIZON), actions] | (actions == -1)).all()  # −1 once it is over.
+
+
 @EVERY_POLICY
 def test_what_is_masked_is_never_played_and_never_matters(name):
     clean = simulate(POLICIES[name], ENVS["varied_tape"], runs=1)
-    assert ENVS["varied_tape"].mask[np.arange(HORIZON), clean.action].all()
+    assert only_available_arms(ENVS["varied_tape"], clean.action.values)
     for junk in (np.nan, -1e6, 1e300, np.inf):
         assert simulate(POLICIES[name], tape(varied=True, masked_cells=junk), runs=1).equals(clean)
 
@@ -47,7 +51,7 @@ def test_it_learns_alike_alone_and_in_a_sweep_that_is_resumed(name, tmp_path):
     results, uniform = (simulate(policy, ENVS["tape"]) for policy in (POLICIES[name], jb.Uniform()))
     if name != "neural":  # It is so narrow that a run can start with no live unit.
         assert results.regret[..., -1].mean() < uniform.regret[..., -1].mean() / 3
-    assert ENVS["tape"].mask[np.arange(HORIZON), results.action].all()
+    assert only_available_arms(ENVS["tape"], results.action.values)
 
     def build(junk):
         return POLICIES[name], tape(masked_cells=junk)

@@ -112,6 +112,72 @@ def test_bad_input_is_named(options, message):
         jb.evaluate(log, **COLUMNS | {"propensity": 0.5, "target": 0.5} | options)
 
 
+def test_rows_that_the_logger_seldom_tried_are_allowed_for(fewer):
+    rng, held, trials = np.random.default_rng(0), 0, 1000 // fewer
+    for _ in range(trials):
+        rare = rng.random(5000) < 0.1
+        odds = np.where(rare, 0.01, 0.5)
+        arm = rng.random(5000) < odds
+        clicks = rng.random(5000) < np.where(rare & arm, 0.3, 0.02)
+        log = pd.DataFrame({"arm": arm, "y": clicks, "p": np.where(arm, odds, 1 - odds)})
+        with warnings.catch_warnings(action="ignore"):
+            result = jb.evaluate(log, **COLUMNS, propensity="p", target_arm=True)
+        held += result.low <= 0.048 <= result.high
+    print(held / trials)
+    assert held >= 0.9 * trials
+
+
+def customers(seed, n=2000):
+    """Arm 1 pays 0.2 more than arm 0 to half of them, and 0.2 less to the others."""
+    rng = np.random.default_rng(seed)
+    log = pd.DataFrame(
+        {
+            "arm": rng.integers(2, size=n),
+            "best": rng.integers(2, size=n),
+            "x": 3 * rng.normal(size=n),
+        }
+    )
+    return log.assign(y=log.x + 0.2 * (log.arm == log.best) + rng.normal(size=n) / 3)
+
+
+def test_a_target_can_be_arms_and_those_are_not_taken_for_probabilities():
+    log, given = customers(0), COLUMNS | {"propensity": 0.5}
+    expected = jb.evaluate(log, **given, target=log.arm == log.best)
+    for arms in ("best", log.best, log.best.to_numpy(), lambda log: log.best):
+        assert jb.evaluate(log, **given, target_arm=arms) == expected
+    with pytest.warns(UserWarning, match="pass them as target_arm"):
+        jb.evaluate(log, **given, target=log.best)
+    with pytest.raises(TypeError, match="either target"):
+        jb.evaluate(log, **given)
+    with pytest.raises(ValueError, match="never holds"):
+        jb.evaluate(log, **given, target_arm=log.best + 1)
+
+
+def test_a_model_and_a_baseline_narrow_the_interval_and_it_still_covers(fewer):
+    found, given = [], COLUMNS | {"propensity": 0.5, "target_arm": "best", "baseline": 0}
+    for seed in range(400 // fewer):
+        log = customers(seed)
+        wrong_model = pd.DataFrame({0: 0.9 * log.x + 1, 1: log.x - 0.5})
+        found.append(
+            [jb.evaluate(log, **given, predicted=each)[:3] for each in (None, wrong_model)]
+        )
+    _, low, high = np.transpose(found)
+    assert np.mean((low < 0.1) & (high > 0.1), axis=1).min() >= 0.9
+    assert np.mean(high[1] - low[1]) < np.mean(high[0] - low[0]) / 2
+    assert jb.evaluate(log, **given | {"baseline": "best"})[:3] == (0, 0, 0)
+
+
+def test_replay_refuses_an_arm_that_was_added_late():
+    rng = np.random.default_rng(0)
+    log = pd.concat(
+        [logged(rng, 3000, [0.5] * 2, rng.normal), logged(rng, 1000, [1 / 3] * 3, rng.normal)]
+    )
+    with pytest.raises(ValueError, match=r"arm .*2.* seems to have had a chance in only 2\d%"):
+        jb.envs.Replay(log, **COLUMNS, propensity="p")
+    with pytest.warns(UserWarning, match="lasts only about 4 rounds"):
+        jb.envs.Replay(logged(rng, 4000, [0.999, 0.001], rng.normal), **COLUMNS, propensity="p")
+
+
 @pytest.mark.slow
 def test_replay_keeps_the_rows_of_the_picked_arm_and_says_when_the_log_ends():
     log = pd.DataFrame({"arm": [0, 1, 1, 0, 1, 0, 0, 1], "y": np.arange(8.0)})

@@ -1,0 +1,189 @@
+"""The errors and the power of `compare`, and that its parts agree with each other."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from test_compare import COLUMNS, compared, frame_of
+
+import jaxbandit as jb
+from benchmarks import verdicts
+from helpers import needs_data
+from jaxbandit._cli import main
+from jaxbandit.losses import Expectile, Mean
+from jaxbandit.risks import CVaR, MeanVariance, Quantile, from_function
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too small for the")
+ENDS = ["mean_diff_low", "mean_diff_high"]
+
+
+def test_the_chance_of_two_small_arms_is_scipys_exact_permutation_test():
+    rewards = np.random.default_rng(0).lognormal([[0], [1]], 1, (2, 6))
+
+    def welch(x, y, axis):
+        return stats.ttest_ind(x, y, axis=axis, equal_var=False).statistic
+
+    p = stats.permutation_test(rewards[::-1], welch, alternative="greater").pvalue
+    assert 1 - compared(rewards).p_best[1] == pytest.approx(p - 0.5 / 924, abs=5e-4)
+
+
+@pytest.mark.parametrize("block", [None, "block"])
+@pytest.mark.parametrize(
+    "risk",
+    [
+        Expectile(0.1),
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in (Quantile(0.3), MeanVariance(0.2), from_function(lambda y, w: w @ y**3))
+        ),
+    ],
+    ids=lambda risk: type(risk).__name__,
+)
+def test_the_winner_the_chances_and_the_intervals_agree(risk, block):
+    rng, named = np.random.default_rng(0), []
+    for arms, gap in [(2, 0.3), (2, 0.8), (2, 1.2), (2, 4), (4, 1), (4, 4)]:
+        rewards = rng.normal(size=(arms, 14)) + gap * np.eye(arms)[:, :1]
+        leader = compared(rewards, risk, block=block).risk.idxmax()
+        table = compared(rewards, risk, block=block, baseline=leader)
+        beaten = (table.risk_diff_high < 0).drop(leader).all()
+        assert table.attrs["winner"] == (leader if beaten else None)
+        assert ("has the best" in table.attrs["verdict"].splitlines()[1]) == beaten
+        assert table.p_best.sum() == pytest.approx(1)
+        if arms == 2 or not beaten:
+            assert (table.p_best[leader] >= 0.975) == beaten
+        named.append(beaten)
+    assert 0 < sum(named) < 6
+
+
+def test_the_table_depends_on_neither_the_seed_nor_the_order_of_the_rows():
+    frame = frame_of(np.random.default_rng(0).normal(size=(3, 9)))
+    first, second = (
+        jb.compare(each, **COLUMNS, risk=Expectile(0.1), seed=seed)
+        for seed, each in enumerate([frame, frame[::-1]])
+    )
+    pd.testing.assert_frame_equal(first, second)
+
+
+def test_a_baseline_is_told_who_beats_it_and_who_may_do_so_by_chance():
+    noise = stats.norm.ppf((np.arange(20) + 0.5) / 20)
+    verdict = compared(noise + np.c_[[0, 0, 0, 0, 0.7, 3]], baseline=0).attrs["verdict"]
+    assert "4 and 5 beat the baseline, 0. Among 5 comparisons, 4 may do so by chance" in verdict
+
+
+def test_bounds_are_given_and_never_guessed():
+    rewards = np.array([[0, 0, 1, 9, 2, 0, 14, 3.0]])
+    plain, shifted = (compared(rewards + each, CVaR(0.5)).iloc[0] for each in (0, 1e-9))
+    assert plain.risk_low == pytest.approx(shifted.risk_low)
+    assert plain.risk_low < compared(rewards, CVaR(0.5), bounds=(0, None)).risk_low[0] == 0
+    assert compared(-rewards, CVaR(0.5), minimise=True, bounds=(None, 0)).risk_high[0] == 0
+    with pytest.raises(ValueError, match="within the bounds, from 0 to 10"):
+        compared(rewards, bounds=(0, 10))
+
+
+def test_the_mean_of_eight_gaussians_is_nearly_as_narrow_as_students():
+    rewards = np.random.default_rng(0).normal(size=(100, 8))
+    table, student = compared(rewards), 2 * stats.t.isf(0.025, 7) * stats.sem(rewards, axis=1)
+    assert 1 <= np.mean((table.mean_high - table.mean_low) / student) <= 1.3
+
+
+def test_blocks_in_which_two_yes_or_no_arms_agree_leave_room():
+    table = compared([[0, 1, 1, 0, 1, 0, 0, 1]] * 2, block="block")
+    np.testing.assert_allclose(table.loc[1, ENDS].tolist(), [-0.37, 0.37], atol=0.02)
+
+
+@needs_data
+def test_the_differences_in_blocks_are_those_of_statsmodels():
+    import statsmodels.formula.api as smf
+
+    frame = pd.read_csv(Path(os.environ["JAXBANDIT_DATA"], "theobald.covariate.txt"), sep="\t")
+    table = jb.compare(frame, arm="gen", reward="yield", risk=Mean(), block=["year", "env"])[1:]
+    frame = frame.assign(y=frame["yield"], block=frame.year.astype(str) + frame.env)
+    fit, names = smf.ols("y ~ gen + block", frame).fit(), [f"gen[T.{each}]" for each in table.index]
+    np.testing.assert_allclose(table.mean_diff, fit.params[names])
+    ratios = np.ptp(table[ENDS].values, axis=1) / np.ptp(fit.conf_int().loc[names].values, axis=1)
+    print(ratios)
+    assert ratios.max() <= 1.3
+
+
+def test_clusters_give_the_tests_on_their_own_means():
+    rng = np.random.default_rng(0)
+    frame = verdicts.Design((5, 5), "years of 8 sites").drawn(stats.norm.ppf, rng)
+    years = frame.groupby(["arm", "cluster"]).y.mean()
+    table = jb.compare(frame, **COLUMNS, risk=Mean(), block=["cluster", "block"], cluster="cluster")
+    np.testing.assert_allclose(
+        table.loc[1, ENDS].tolist(), stats.ttest_rel(years[1], years[0]).confidence_interval()
+    )
+    frame = verdicts.Design((4, 4), "whole clusters").drawn(stats.norm.ppf, rng)
+    clinics = frame.groupby(["arm", "cluster"]).y.mean()
+    table = jb.compare(frame, **COLUMNS, risk=Mean(), cluster="cluster")
+    welch = stats.ttest_ind(clinics[1], clinics[0], equal_var=False).confidence_interval()
+    np.testing.assert_allclose(table.loc[1, ENDS].tolist(), welch)
+
+
+def test_the_commands_take_the_new_flags(tmp_path, capsys):
+    frame = verdicts.Design((6, 6), "years of 8 sites").drawn(
+        stats.lognorm(1).ppf, np.random.default_rng(0)
+    )
+    frame.assign(y=frame.y + 5 + 9 * frame.arm).to_csv(tmp_path / "t.csv", index=False)
+    given = [
+        str(tmp_path / "t.csv"),
+        "--arm=arm",
+        "--reward=y",
+        "--risk=mean",
+        "--bounds",
+        "0",
+        "none",
+    ]
+    given += ["--block=cluster", "--block=block", "--cluster=cluster"]
+    main(["trial", *given, "--tables-only", "--baseline=0"])
+    assert "1 beats the baseline, 0" in capsys.readouterr().out
+    main(
+        [
+            "plan",
+            *given,
+            "--plots=10",
+            "--goal=identify",
+            "--at-least=2",
+            "--csv",
+            str(tmp_path / "p.csv"),
+        ]
+    )
+    assert pd.read_csv(tmp_path / "p.csv").plots.tolist() == [5, 5]
+
+
+def test_a_plan_to_identify_goes_by_the_doubt_and_keeps_a_floor():
+    frame = frame_of(np.random.default_rng(0).normal([[0.5], [0], [0.1], [-9]], 1, (4, 30)))
+    table = jb.plan(frame, **COLUMNS, risk=Mean(), plots=108, goal="identify", at_least=2)
+    doubts = table.p_best * (1 - table.p_best)
+    np.testing.assert_allclose(table.plots, 2 + 100 * doubts / doubts.sum(), atol=1)
+    with pytest.raises(ValueError, match="7 plots cannot give at least 2 to each of 4 arms"):
+        jb.plan(frame, **COLUMNS, risk=Mean(), plots=7, at_least=2)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("design", verdicts.EQUAL, ids=str)
+def test_equal_arms_have_a_winner_in_at_most_7_percent_of_trials(design):
+    for law in verdicts.laws_of(design):
+        assert verdicts.named(design, verdicts.ALL_LAWS[law])[1:].max() <= 0.07, law
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", verdicts.BETTER)
+def test_the_power_is_near_that_of_the_textbook_and_of_the_reference(name):
+    design, law, last, reference = verdicts.BETTER[name]
+    textbook, *ours = verdicts.named(design, verdicts.LAWS[law], last)
+    assert ours[0] >= 0.9 * textbook
+    assert all(own >= 0.85 * theirs for own, theirs in zip(ours, reference, strict=False))
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", verdicts.GOALS)
+def test_unequal_spreads_and_mostly_zero_revenue(name):
+    assert verdicts.with_spread(verdicts.GOALS[name]) <= 0.1
+    assert (
+        verdicts.difference_held(verdicts.LAWS["Mostly-zero revenue"], 100, verdicts.GOALS[name])
+        >= 0.88
+    )
