@@ -77,7 +77,9 @@ def run(args: argparse.Namespace) -> None:
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     def cell(value: float, error: float = math.nan) -> str:
         largest = table["error"].max()
-        digits = 0 if value >= 1000 else 4 if largest < 0.003 else 2 if largest < 0.1 else 1
+        digits = (
+            0 if value >= 1000 else 4 if table["ours"].max() <= 1 else 2 if largest < 0.1 else 1
+        )
         margin = "" if math.isnan(error) else f" ± {error:.{digits}f}"
         return "" if math.isnan(value) else f"{value:,.{digits}f}{margin}"
 

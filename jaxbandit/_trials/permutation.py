@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from jaxbandit._numerics.influence import risks_and_influences
 from jaxbandit._trials.gaps import TAIL, Gap
@@ -75,6 +75,11 @@ class Pair(NamedTuple):
         low, high = (ratios + slack)[-1 - beyond], (ratios - slack)[beyond]
         # Ties count as half in the chance. The ends count them in full, which keeps the test exact.
         chance = np.mean([ratios + slack < seen, ratios - slack < seen]) if value else 0.5
+        if (
+            count == draws and min(chance, 1 - chance) < 1 / draws
+        ):  # Beyond what the draws can show.
+            tail = special.stdtr(self.first.size + self.second.size * (not self.paired) - 2, seen)
+            chance = max(chance, tail) if value > 0 else min(chance, tail)
         return Gap(value, value - low * error, value - high * error, chance)
 
 
