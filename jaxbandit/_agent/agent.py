@@ -64,6 +64,8 @@ class Agent:
         [1.0, 0.0, 1.0]
     """
 
+    _told_finished = False
+
     def __init__(
         self,
         policy: Policy,
@@ -406,4 +408,4 @@ class Agent:
 
     def _attach(self, journal: Journal, policy: Policy, settings: dict[str, Any]) -> None:
         self.policy, self._mirror = policy, Mirror(journal, policy, settings)
-        self._floor, self._told_finished = settings["least_probability"], False
+        self._floor = settings["least_probability"]

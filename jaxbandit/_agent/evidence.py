@@ -49,7 +49,7 @@ class Evidence(NamedTuple):
 
         came = [ledger.rewards[id] for id, is_reward in ledger.steps if is_reward]
         means = np.r_[np.nan, pd.Series(came, dtype=float).rolling(_RECENT, min_periods=1).mean()]
-        count, usual = 0, {}
+        count, usual = 0, dict[int, float]()
         for id, is_reward in ledger.steps:
             usual.setdefault(id, means[count])
             count += is_reward

@@ -82,7 +82,7 @@ class Verdict:
     def over_time(self, baseline: Any = None) -> pd.DataFrame:
         base, frames = words.place_of_baseline(list(self.labels), baseline), {}
         for arm in range(len(self.labels)):
-            columns = {}
+            columns: dict[str, np.ndarray] = {}
             for name, goal in {"mean": MEAN, "risk": RISK}.items():
                 for suffix, ends in {
                     "": self.own(arm, goal),

@@ -56,7 +56,9 @@ class Program:
         """Runs that can finish share one call. Any that outlasts it is played again alone."""
         until = min(max(self.pace // len(runs), 1), job.ends[self.rows - 1], job.game.horizon)
         outcome = self._play_together(job, runs, cancelled, until)
-        for index in np.flatnonzero(outcome.ending["cut_short"] & (until < job.game.horizon)):
+        for index in np.flatnonzero(
+            outcome.ending["cut_short"] & (until < job.game.horizon)
+        ).tolist():
             alone = self._play_together(job, runs[index : index + 1], cancelled)
             for ours, its in zip(*map(jax.tree.leaves, (outcome, alone)), strict=True):
                 ours[index] = its[0]

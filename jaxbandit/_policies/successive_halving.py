@@ -117,10 +117,10 @@ class SuccessiveHalving(IndexPolicy):
         enough = jnp.all(~_left(state) | (pulls.learnt >= take(jnp.asarray(quotas), state.phase)))
         spent = jnp.sum(pulls.learnt) >= budget  # Batches can use it up before the last phase ends.
         due = going_on & (enough | spent)
-        # Only a key is drawn in every round, since there may be many arms.
+        # Only a seed is drawn in every round, since there may be many arms.
         seed = jnp.uint32(0) if key is None else jax.random.bits(key, dtype=jnp.uint32)
-        known = lax.stop_gradient((without_link(self.risk), rewards, arms, _left(state), seed))
-        places = rarely(due, _ranked, state.places, known, one_in=1)
+        seen = lax.stop_gradient((without_link(self.risk), rewards, arms, _left(state), seed))
+        places = rarely(due, _ranked, state.places, seen, one_in=1)
         phase = jnp.where(spent, len(survivors) - 1, state.phase + due)
         return HalvingState(pulls, rewards, arms, places, phase, state.rejected | ~sound)
 
@@ -149,9 +149,9 @@ def _left(state: HalvingState) -> Bool[Array, " K"]:
     return state.places < take(jnp.asarray(_survivors(len(state.places))), state.phase)
 
 
-def _ranked(places: Array, known: Any) -> Array:
+def _ranked(places: Array, seen: Any) -> Array:
     """Each arm's place by its risk. Those that are out keep theirs."""
-    measure, rewards, arms, left, seed = known
+    measure, rewards, arms, left, seed = seen
     arms, rewards = lax.sort((arms, rewards), num_keys=2)
     starts = jnp.searchsorted(arms, jnp.arange(len(places) + 1), method="scan_unrolled")
     window = jnp.arange(len(rewards))

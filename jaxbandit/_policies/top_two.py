@@ -203,7 +203,7 @@ class TopTwo(RandomisedPolicy):
             )
             most = jax.vmap(partial(tail.most_cvar, betting.tail_level(measure), points))(levels)
             shown = jnp.max(jnp.where(most[:, None] < grid[1:], levels[:, None], -jnp.inf), axis=0)
-            wealth = wealth._replace(log=put(wealth.log, 1, shown))
+            wealth = wealth._replace(log=jnp.stack([wealth.log[0], shown]))
         place = (reward - bounds[0]) / (bounds[1] - bounds[0])
         histogram = bets.histogram + jnp.maximum(1 - jnp.abs(shares - place) * self.cells, 0)
         return Bets(wealth, tail, histogram, risk_of_sorted(measure, points, histogram))

@@ -67,7 +67,7 @@ _SCHEMA: dict[type, str] = {
     Estimate: "theta metric fit rejected",
     AutoState: "units estimate noise learnt pending alike tried early",
     Units: "first=origin step low high extremes",
-    Extremes: "lows highs count",
+    Extremes: "lows highs rows",
     Residuals: "slopes sizes level curvature variance repeats width ridge",
     Training: "model=weights optimizer samples count=size rejected diverged",
     Sample: "features=x rewards=y weights=weight arms=arm",

@@ -75,7 +75,7 @@ def bootstrap_blocks(
         tried = len(np.unique(clusters[model.counts[arm] > 0]))
         shifts = _shifts(means, own_rewards[arm], tried, imagined[arm])
         low, high = (
-            resampled(_with_imagined(law, extreme, shift)) + error
+            resampled(_with_imagined(law, int(extreme), shift)) + error
             for extreme, shift in zip((means.argmin(), means.argmax()), shifts, strict=True)
         )
         value = plausible.mean_and_risk(measure, law.rewards, law.weights[None])

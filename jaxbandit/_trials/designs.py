@@ -7,7 +7,7 @@ last axis of 2 is the mean, then the risk.
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from jaxbandit._trials import plausible
 from jaxbandit._trials.block_bootstrap import bootstrap_blocks, completed
@@ -75,7 +75,9 @@ class Rows:
             gap = gap._replace(low=max(gap.low, -reach), high=min(gap.high, reach))
         # Where most rewards are equal, as for revenue, the rare ones may not have shown yet.
         if flat or (not pair.paired and any(_mostly_equal(law.rewards) for law in pair[:2])):
-            return gap.no_surer_than(self._resampled(first, second, goal, value))
+            gap = gap.no_surer_than(self._resampled(first, second, goal, value))
+        if is_mean(measure) and all(_is_coin(law, self.imagined[first]) for law in pair[:2]):
+            return gap._replace(chance=_chance_of_better_coin(*pair[:2], self.imagined[first, 1]))
         return gap
 
     def _pair(self, first: int, second: int, goal: int) -> Pair:
@@ -229,3 +231,22 @@ def mean_interval(values: np.ndarray, further_variance: float) -> np.ndarray:
 def _mostly_equal(values: np.ndarray) -> bool:
     counts = np.unique(values, return_counts=True)[1]
     return bool(counts.max() >= max(len(values) / 2, min(len(values), 3)))
+
+
+def _is_coin(law: Law, imagined: np.ndarray) -> bool:
+    return (
+        law.units is None and bool(np.isin(law.rewards, imagined).all()) and np.ptp(imagined) == 1
+    )
+
+
+def _chance_of_better_coin(first: Law, second: Law, head: float) -> float:
+    """Under uniform priors. The integral goes over the quantiles of the better known coin."""
+    if first.size < second.size:
+        return 1 - _chance_of_better_coin(second, first, head)
+    ours, its = (
+        [1 + np.sum(law.rewards == head), 1 + np.sum(law.rewards != head)]
+        for law in (first, second)
+    )
+    nodes, weights = special.roots_hermitenorm(24)
+    values = special.betaincinv(*ours, special.ndtr(nodes))
+    return float(weights @ special.betainc(*its, values) / weights.sum())

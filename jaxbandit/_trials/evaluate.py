@@ -187,7 +187,7 @@ def _interval(
     measure: Loss | Risk, sides: list[_Side], logged: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     if len(sides) == 1 and not sides[0].expected.any():
-        (side,), used = sides, sides[0].weights > 0
+        (side,), used = sides, np.flatnonzero(sides[0].weights)
         heaviest = _heaviest(side.chances, 1 - side.chances, logged)
         given = side.values[used], side.weights[used], side.imagined
         return bootstrap_rows(measure, *given, rng, heaviest).ends()[:, 1]

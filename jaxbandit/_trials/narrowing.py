@@ -140,7 +140,7 @@ def _most_cvar(
     alpha: float, rewards: np.ndarray, weights: np.ndarray, limits: np.ndarray, evidence: float
 ) -> np.ndarray:
     """The upper end, which is found again whenever the rows have grown by 5%."""
-    grid, highs = np.linspace(*limits, _CVAR_POINTS), np.full(len(rewards), limits[1])
+    grid, highs = np.linspace(limits[0], limits[1], _CVAR_POINTS), np.full(len(rewards), limits[1])
     cells = np.minimum(np.searchsorted(grid, rewards), _CVAR_POINTS - 1)  # Rounding up is safe.
     done, masses = 0, np.zeros((2, _CVAR_POINTS))
     with jax.enable_x64(True):

@@ -111,7 +111,7 @@ def _exploring(chances: np.ndarray, comparison: Comparison) -> np.ndarray:
         leader = int(chances.argmax())
         gaps = [comparison.gap(leader, arm, RISK) for arm in range(len(chances))]
         ratios = [gap.value / (gap.high - gap.low) if gap.value else np.inf for gap in gaps]
-        return np.bincount([leader, np.argmin(ratios)], minlength=len(chances)) / 2
+        return np.bincount([leader, int(np.argmin(ratios))], minlength=len(chances)) / 2
     doubts = chances * (1 - chances)
     return doubts / doubts.sum() if doubts.any() else chances
 

@@ -154,6 +154,12 @@ def test_the_commands_take_the_new_flags(tmp_path, capsys):
     assert pd.read_csv(tmp_path / "p.csv").plots.tolist() == [5, 5]
 
 
+def test_the_chance_of_a_coin_is_its_posterior_under_a_uniform_prior():
+    table = compared([[1, 1, 1, 0], [1, 0, 0, np.nan]])
+    exact = stats.beta(4, 2).expect(stats.beta(2, 3).cdf)
+    assert table.p_best[0] == pytest.approx(exact, abs=1e-3)
+
+
 def test_a_plan_to_identify_goes_by_the_doubt_and_keeps_a_floor():
     frame = frame_of(np.random.default_rng(0).normal([[0.5], [0], [0.1], [-9]], 1, (4, 30)))
     table = jb.plan(frame, **COLUMNS, risk=Mean(), plots=108, goal="identify", at_least=2)

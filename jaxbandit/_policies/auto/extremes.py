@@ -22,7 +22,7 @@ class Extremes(NamedTuple):
 
     lows: Float[Array, "BELIEVED d"]  # Rising.
     highs: Float[Array, "BELIEVED d"]  # Falling.
-    count: Int[Array, ""]
+    rows: Int[Array, ""]
 
     @classmethod
     def start(cls, spec: Spec) -> "Extremes":
@@ -30,7 +30,7 @@ class Extremes(NamedTuple):
         return cls(none, -none, jnp.int32(0))
 
     def including(self, x: Float[Array, " d"]) -> "Extremes":
-        return Extremes(_inserted(self.lows, x), -_inserted(-self.highs, -x), self.count + 1)
+        return Extremes(_inserted(self.lows, x), -_inserted(-self.highs, -x), self.rows + 1)
 
     def fence(self) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
         """The values beyond which a row is wild.
@@ -39,7 +39,7 @@ class Extremes(NamedTuple):
         fence by its own range, and the tightest holds. A core of equal values sets none.
         """
         lows, highs = self.lows[1:], self.highs[1:]
-        sizes = (self.count - 2 * jnp.arange(1, BELIEVED)).astype(lows.dtype)[:, None]
+        sizes = (self.rows - 2 * jnp.arange(1, BELIEVED)).astype(lows.dtype)[:, None]
         chance = _BY_CHANCE / lows.shape[1]
         ranges = jnp.maximum(chance ** (-1 / jnp.maximum(sizes - 1, 1)), _LEAST_REACH)
         judges, reach = (sizes > 1) & (highs > lows), ranges * (highs - lows)
