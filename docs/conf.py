@@ -12,7 +12,7 @@ import jaxbandit
 SIDEBAR = {
     "Start here": "docs/tutorial docs/choosing docs/figures notebooks/README",
     "Policies and problems": "docs/policies docs/tail-risk docs/clicks-and-counts docs/forgetting "
-    "docs/action-sets docs/environments docs/supervised",
+    "docs/best-arm docs/action-sets docs/environments docs/supervised",
     "Simulation": "docs/simulating docs/gradients docs/extending docs/protocol",
     "Real experiments": "docs/command-line docs/trials docs/live-data docs/logs",
     "Evidence": "docs/mathematics docs/reproductions docs/gauntlet docs/performance docs/peers",

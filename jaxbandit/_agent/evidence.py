@@ -1,5 +1,6 @@
 """What an agent's log shows of its arms, however often it is looked at."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -30,7 +31,9 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Evidence":
-        choices = {id: c for id, c in ledger.standing.items() if c.probability is not None}
+        steps, standing = _with_given_rows_shuffled(ledger), ledger.choices
+        made = (id for id, is_reward in steps if not is_reward)
+        choices = {id: standing[id] for id in made if standing[id].probability is not None}
         masks = {offer: ledger.mask(offer) for offer in set(ledger.offers)}
         offered = np.array([masks[ledger.offers[id]] for id in choices], bool)
         offered = offered.reshape(len(choices), len(ledger.places))
@@ -47,10 +50,10 @@ class Evidence(NamedTuple):
                 row[: len(each.chances)] = each.chances
         known = np.allclose((own * sizes)[bare & (sizes > 2)], 1, atol=0.01)
 
-        came = [ledger.rewards[id] for id, is_reward in ledger.steps if is_reward]
+        came = [ledger.rewards[id] for id, is_reward in steps if is_reward]
         means = np.r_[np.nan, pd.Series(came, dtype=float).rolling(_RECENT, min_periods=1).mean()]
         count, usual = 0, dict[int, float]()
-        for id, is_reward in ledger.steps:
+        for id, is_reward in steps:
             usual.setdefault(id, means[count])
             count += is_reward
         rewards = np.array([ledger.rewards.get(id) for id in choices], float)
@@ -110,6 +113,15 @@ class Evidence(NamedTuple):
         if self.chances is None:
             return 0.0
         return self.chances[self.offered[:, arms].all(axis=1)][:, arms].min(initial=1)
+
+
+def _with_given_rows_shuffled(ledger: Ledger) -> list[tuple[int, bool]]:
+    """The rows of one call of `learn_from` may be sorted, by their arm or by their reward."""
+    given, places = (id for id in ledger.standing if id in ledger.given), dict[int, int]()
+    for batch, group in itertools.groupby(given, lambda id: ledger.choices[id].batch):
+        ids = list(group)
+        places.update(zip(ids, np.random.default_rng(batch).permutation(ids).tolist(), strict=True))
+    return [(places.get(id, id), is_reward) for id, is_reward in ledger.steps]
 
 
 def _gains(_: Any, grid: Array, row: Any) -> Array:

@@ -25,7 +25,7 @@ class Ledger:
         self.encoding = Encoding()
         self.withdrawn: set[int] = set()  # The ids of the choices that no longer count.
         self.revision = 0  # How often the past has been changed. A policy must then learn it anew.
-        self._given: set[int] = set()  # The ids of the rows from `learn_from`.
+        self.given: set[int] = set()  # The ids of the rows from `learn_from`.
 
     def enter(self, events: Iterable[Event]) -> None:
         new, dropped = list[Event](), dict[tuple[int, bool], int]()  # Each step, up to which place.
@@ -45,11 +45,11 @@ class Ledger:
             elif event.kind == "reward":
                 self.steps.append((id, True))
                 self.rewards[id] = event.reward or 0.0
-                self._given.update([] if event.batch is None else [id])
+                self.given.update([] if event.batch is None else [id])
             elif event.kind == "correct":
                 self.rewards[id], self.revision = event.reward or 0.0, self.revision + 1
             else:
-                if self.rewards.pop(id, None) is None or id in self._given:
+                if self.rewards.pop(id, None) is None or id in self.given:
                     self.withdrawn.add(id)
                     dropped[id, False] = len(self.steps)
                 dropped[id, True], self.revision = len(self.steps), self.revision + 1

@@ -34,7 +34,7 @@ class Verdict:
         if not ledger.arms:
             raise ValueError("there is no arm to judge. Add one with add_arm")
         self.measure, self.log = without_link(risk), Evidence.of(ledger)
-        self.labels = pd.Index(ledger.arms, name="arm", tupleize_cols=False)
+        self.labels = pd.Index(ledger.arms, dtype=object, name="arm", tupleize_cols=False)
         self._places = [ledger.places[arm] for arm in ledger.arms]
         paid = self.log.rewards[~np.isnan(self.log.rewards)]
         self.bounds = bounds_of(paid, bounds)
@@ -73,7 +73,7 @@ class Verdict:
             lines += words.against_baseline(self.labels, base, self.measure, gaps[0])
         leader, rivals = self.contenders(RISK)
         stop = len(arms) > 1 and not rivals
-        lines.append("You may stop." if stop else "It is too soon to name a winner.")
+        lines += ["You may stop." if stop else "It is too soon to name a winner."][: len(arms) - 1]
         table = counts.assign(**columns)
         table.attrs["verdict"] = "\n".join(lines + self._caveats(counts, own, leader, rivals))
         table.attrs |= {"winner": self.labels[leader] if stop else None, "stop": stop}
@@ -91,7 +91,8 @@ class Verdict:
                     low, high = _uncrossed(ends)[:, 1:]
                     columns |= {f"{name}{suffix}_low": low, f"{name}{suffix}_high": high}
             frames[arm] = pd.DataFrame(columns)
-        index = pd.MultiIndex.from_product([self.labels, self.log.ids], names=["arm", "id"])
+        places = np.indices((len(self.labels), len(self.log.ids))).reshape(2, -1)
+        index = pd.MultiIndex([self.labels, self.log.ids], places, names=["arm", "id"])
         return pd.concat(frames).set_axis(index)
 
     def contenders(self, goal: int) -> tuple[int, list[int]]:
@@ -165,6 +166,12 @@ class Verdict:
                 "answer may never come. Open the agent with a higher least_probability, such as "
                 f"{0.2 / len(self.labels):.2g}."
             )
+        if apart := [arm for arm in rivals if self._hardly_met(leader, arm)]:
+            lines.append(
+                "To allow for drift, means are compared only over the choices in which both arms had "
+                f"a chance. {words.label_of(self.labels[leader])} has had few or none with "
+                f"{words.listed(self.labels[apart])}."
+            )
         if (changed := np.isnan(own[0]).any(axis=1)).any():
             lines.append(
                 f"The rewards of {words.listed(self.labels[changed])} have changed over time, so "
@@ -176,7 +183,7 @@ class Verdict:
             lines.append("The gaps between the arms have changed too. Start a new log.")
         if rivals and (pending := counts["pending"].sum()):
             lines.append(
-                f"{pending:,} choices await a reward, and count at their worst. If a reward will "
+                f"The rewards still to come ({pending:,}) count at their worst. If one will "
                 "never come, for a reason unrelated to its size, withdraw the choice."
             )
         if self._left_out:
@@ -190,6 +197,12 @@ class Verdict:
         if not self._pairs(RISK) and counts["n"].any():
             lines.append(f"The verdict by the {name} assumes that no arm changes over time.")
         return lines
+
+    def _hardly_met(self, first: int, second: int) -> bool:
+        if not self._by_pairs or self.log.chances is None or len(self.log.ids) < _TO_JUDGE:
+            return False
+        both = self.log.chances[:, [self._places[first], self._places[second]]]
+        return bool(np.mean(both.min(axis=1) > 0) < _STARVED)
 
     def _starved(self, leader: int, rivals: list[int]) -> list[int]:
         """The contenders that hardly had a chance of late, or never when the leader had one."""

@@ -35,20 +35,25 @@ def warn_if_too_frequent(arms: pd.Series, logged: np.ndarray) -> None:
         )
 
 
-def refuse_if_not_always_offered(arms: pd.Series, logged: np.ndarray) -> None:
+def check_always_offered(arms: pd.Series, logged: np.ndarray) -> None:
     """Refuse a log in which some arm's chance was often below the least propensity in it.
 
     Otherwise an arm's total of 1/p is expected to be the number of rows, with a variance that the
-    least propensity bounds. Five standard deviations allow for chance, and 1% for rounding.
+    least propensity bounds. Five standard deviations allow for chance, and 1% for rounding. If the
+    total is too low only by the arm's own least propensity, a rarer row may be missing by chance.
     """
     (codes, labels), rows = pd.factorize(arms), len(arms)
-    totals = np.bincount(codes, 1 / logged)
-    if totals.min() < 0.99 * rows - 5 * np.sqrt(rows * (1 / logged.min() - 1)):
-        raise ValueError(
-            f"arm {labels[totals.argmin()]!r} seems to have had a chance in only "
-            f"{totals.min() / rows:.0%} of the rows, and replay needs one in every row. Keep only "
-            "the rows in which all arms were on offer, or check the propensities"
-        )
+    totals, own = np.bincount(codes, 1 / logged), pd.Series(logged).groupby(codes).min().to_numpy()
+    for least in (logged.min(), own):
+        for code in np.flatnonzero(totals < 0.99 * rows - 5 * np.sqrt(rows * (1 / least - 1)))[:1]:
+            message = (
+                f"arm {labels.tolist()[code]!r} seems to have had a chance in only "
+                f"{totals[code] / rows:.0%} of the rows, and replay needs one in every row. Keep "
+                "only the rows in which all arms were on offer, or check the propensities"
+            )
+            if least is not own:
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=3)
 
 
 def for_each_row(log: pd.DataFrame, name: str, given: Any) -> np.ndarray:

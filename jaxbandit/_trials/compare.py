@@ -49,7 +49,8 @@ def compare(
         seed: It has no effect. The same rows always give the same table.
         cluster: A column, or a list of them, of what makes rows depend on each other, such as the
             year where sites share their weather, or the clinic where a whole clinic gets one arm.
-            The clusters are then the units of evidence.
+            The clusters are then the units of evidence. Like blocks, they count equally, however
+            many rows they have, so an arm's mean can differ from the average of its rows.
         bounds: The least and the greatest reward that can be. Either may be None. Rewards that are
             all 0 or 1 are taken for yes or no.
 

@@ -173,6 +173,7 @@ class Comparison:
         if blocks is not None:
             layout = Layout.of(arms, blocks)
             self.groups, self.caveats = layout.groups, words.no_shared_block(labels, layout)
+            self.caveats += words.few_shared_blocks(layout, self.counts.columns[-1])
         designs: list[Rows] = []
         for group, rows in zip(*map(rows_by_code, (self.groups, self.groups[arms])), strict=True):
             own, y, ends = recoded(arms[rows]), rewards[rows], imagined[group]

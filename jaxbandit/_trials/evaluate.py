@@ -1,7 +1,7 @@
 """What another policy would have earned, from a log with propensities."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,8 +91,9 @@ def evaluate(
         seed: The seed of the resampling that makes the interval.
         target_arm: In place of `target`, the arm that the target would play in each row: a column's
             name, one arm for all rows, an array, or a function of the log.
-        baseline: Another policy, given in the same way as the target, or as a dict. The result is
-            then the target's value less the baseline's, with the interval of that difference.
+        baseline: Another policy, given in the same way as the target, or as a dict. The name of
+            the column of arms stands for the logger. The result is then the target's value less
+            the baseline's, with the interval of that difference.
         predicted: A model's predicted rewards, as a frame with the log's index and a column for
             each arm. The mean is then doubly robust, and the better the model, the narrower its
             interval. The model must not have been fitted to these rows.
@@ -129,7 +130,11 @@ def evaluate(
     pooled, sides = Pooled.of(rewards, bounds_of(rewards, bounds)), list[_Side]()
     given = {"target": target} if target_arm is None else {"target_arm": target_arm}
     for name, each in (given | ({} if baseline is None else {"baseline": baseline})).items():
-        policy = targets.read(log, arms, name, each, as_arm=target_arm is not None)
+        is_arm = isinstance(target, Mapping) and isinstance(each, Hashable) and each in set(arms)
+        if name == "baseline" and isinstance(each, str) and each == arm:  # The logger itself.
+            policy = targets.Target(probabilities, arms=arms)
+        else:
+            policy = targets.read(log, arms, name, each, as_arm=target_arm is not None or is_arm)
         if not policy.chances.any():
             raise ValueError(
                 f"the {name} would have chosen no row's arm, so the log says nothing of it"

@@ -36,7 +36,9 @@ def read(log: pd.DataFrame, logged: pd.Series, name: str, given: Any, as_arm: bo
             stacklevel=3,
         )
     even = np.allclose(chances, 1 / logged.nunique())
-    return Target(chances, dict.fromkeys(logged.unique(), chances[0]) if even else None)
+    return Target(
+        chances, dict.fromkeys(logged.drop_duplicates().tolist(), chances[0]) if even else None
+    )
 
 
 def predictions(
@@ -48,7 +50,9 @@ def predictions(
     if not predicted.index.equals(log.index):
         raise ValueError("predicted has another index than the log")
     columns = {normal(name): numbers(predicted[name]) for name in predicted}
-    if absent := [each for each in logged.unique() if normal(each) not in columns]:
+    if absent := [
+        each for each in logged.drop_duplicates().tolist() if normal(each) not in columns
+    ]:
         raise ValueError(f"predicted has no column for the arms {absent[:10]}")
 
     def of(arms: pd.Series) -> np.ndarray:
@@ -69,7 +73,7 @@ def _of_shares(logged: pd.Series, name: str, given: Mapping[Any, float]) -> Targ
     total = sum(given.values())
     checks.number(f"the total of {name}", total, "1", lambda p: np.isclose(p, 1, atol=1e-3))
     checks.entries(name, list(given.values()), "a probability from 0 to 1", lambda p: p >= 0)
-    shares = dict.fromkeys(logged.unique(), 0.0)
+    shares = dict.fromkeys(logged.drop_duplicates().tolist(), 0.0)
     for each, arm in _as_logged(logged, name, [each for each in given if given[each]]).items():
         shares[arm] += given[each]
     return Target(np.array([shares[each] for each in logged]), shares)
@@ -82,20 +86,22 @@ def _of_arms(log: pd.DataFrame, logged: pd.Series, name: str, given: Any) -> Tar
         if given in set(logged):
             raise ValueError(f"{name} {given!r} is both a column and an arm. Pass its values")
         given = log[given]
+    elif isinstance(given, str) and normal(given) not in set(map(normal, logged.unique())):
+        raise ValueError(f"{name} {given!r} is neither a column nor an arm of the log")
     elif isinstance(given, tuple) or np.ndim(given) == 0:
         given = pd.Series([given] * len(log), log.index)
     given = np.asarray(given) if hasattr(given, "device") else given
     check_rows(log, name, given, (len(given),))
     arms = pd.Series(list(given), log.index, name=name)
     refuse_missing(arms, arms.isna())
-    names = _as_logged(logged, name, list(arms.unique()))
+    names = _as_logged(logged, name, arms.drop_duplicates().tolist())
     arms = pd.Series([names[each] for each in arms], dtype=object)
     return Target((arms.to_numpy() == logged.to_numpy(object)).astype(float), arms=arms)
 
 
 def _as_logged(logged: pd.Series, name: str, arms: list[Any]) -> dict[Any, Any]:
     """Each of these arms as the log spells it."""
-    played = set(logged.unique())
+    played = set(logged.drop_duplicates().tolist())
     spelt = {normal(each): each for each in played}
     names = {each: each if each in played else spelt.get(normal(each)) for each in arms}
     if unknown := [each for each in arms if names[each] is None]:

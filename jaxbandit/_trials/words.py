@@ -166,3 +166,15 @@ def no_shared_block(labels: pd.Index, layout: Layout) -> list[str]:
     shown = "; ".join(listed(labels[pair]) for pair in pairs[:3])
     more = f"; {len(pairs) - 3:,} more pairs" if len(pairs) > 3 else ""
     return [f"These share no block, and are compared only by way of other arms: {shown}{more}."]
+
+
+def few_shared_blocks(layout: Layout, units: str) -> list[str]:
+    """The caveat on a design that is all but one of whole clusters."""
+    shared, total = np.sum(layout.present.sum(axis=0) > 1), layout.present.shape[1]
+    if not 0 < shared < total / 2:
+        return []
+    return [
+        f"Of {total:,} {units}, only {shared:,} had more than one arm, and the comparison rests on "
+        "those alone. If each was given one arm, label all its rows with that arm, and pass it as "
+        "the cluster."
+    ]

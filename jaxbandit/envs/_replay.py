@@ -16,8 +16,8 @@ from jaxbandit._core.pytrees import take
 from jaxbandit._frames.columns import check_columns, names_in, numbers, refuse_missing
 from jaxbandit._frames.encoding import encoded, factorised, refuse_lost_digits
 from jaxbandit._frames.propensities import (
+    check_always_offered,
     propensities,
-    refuse_if_not_always_offered,
     warn_if_too_frequent,
 )
 from jaxbandit.envs import _draws, _shuffle
@@ -104,7 +104,7 @@ class Replay(Env):
                 f"the least propensity is {odds.min():.3g}, so not all {len(arms)} arms can have "
                 "had a chance in every row, which replay needs"
             )
-        refuse_if_not_always_offered(pd.Series(arms[codes]), odds)
+        check_always_offered(pd.Series(arms[codes]), odds)
         self.features = None
         if columns:
             self.features, names = encoded(log[columns])

@@ -147,6 +147,9 @@ def test_a_target_can_be_arms_and_those_are_not_taken_for_probabilities():
         assert jb.evaluate(log, **given, target_arm=arms) == expected
     with pytest.warns(UserWarning, match="pass them as target_arm"):
         jb.evaluate(log, **given, target=log.best)
+    over_logger = jb.evaluate(log, **given, target_arm="best", baseline="arm")
+    assert over_logger.value == pytest.approx(expected.value - log.y.mean())
+    assert jb.evaluate(log, **given, target={1: 1}, baseline=1).value == 0
     with pytest.raises(TypeError, match="either target"):
         jb.evaluate(log, **given)
     with pytest.raises(ValueError, match="never holds"):
@@ -173,6 +176,14 @@ def test_replay_refuses_an_arm_that_was_added_late():
         [logged(rng, 3000, [0.5] * 2, rng.normal), logged(rng, 1000, [1 / 3] * 3, rng.normal)]
     )
     with pytest.raises(ValueError, match=r"arm .*2.* seems to have had a chance in only 2\d%"):
+        jb.envs.Replay(log, **COLUMNS, propensity="p")
+    log = pd.concat(
+        [
+            logged(rng, 1200, [0.98, 0.02], rng.normal),
+            logged(rng, 1800, [0.49, 0.02, 0.49], rng.normal),
+        ]
+    )
+    with pytest.warns(UserWarning, match="arm 2 seems to have had a chance in only"):
         jb.envs.Replay(log, **COLUMNS, propensity="p")
     with pytest.warns(UserWarning, match="lasts only about 4 rounds"):
         jb.envs.Replay(logged(rng, 4000, [0.999, 0.001], rng.normal), **COLUMNS, propensity="p")

@@ -157,3 +157,16 @@ def test_contexts_that_the_logger_favoured_do_not_decide_the_verdict():
 def test_equal_arms_seldom_have_a_winner_however_often_it_is_asked(name, fewer):
     stops = sequential.stops(*sequential.EQUAL[name], trials=1000 if fewer == 1 else 40)
     assert np.isfinite(stops).mean() <= 0.05
+
+
+@pytest.mark.slow
+def test_given_rows_may_be_sorted_and_arms_that_never_met_are_pointed_out():
+    log = pd.DataFrame(
+        {"arm": np.repeat([*"ab"], 500), "y": np.r_[np.arange(500) < 100, np.arange(500) < 300]}
+    )
+    agent = jb.Agent(jb.Uniform(), [*"ab"])
+    agent.learn_from(log, arm="arm", reward="y", probability=0.5)
+    row = agent.verdict().loc["b"]
+    assert 0.2 < row.mean_diff_low < 0.4 < row.mean_diff_high
+    verdict = run(jb.Agent(jb.UCB(), [*"ab"]), [[0.1, 0.9]] * 50, 1).verdict().attrs["verdict"]
+    assert "b has had few or none with a" in verdict

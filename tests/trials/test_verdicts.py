@@ -121,6 +121,9 @@ def test_clusters_give_the_tests_on_their_own_means():
     table = jb.compare(frame, **COLUMNS, risk=Mean(), cluster="cluster")
     welch = stats.ttest_ind(clinics[1], clinics[0], equal_var=False).confidence_interval()
     np.testing.assert_allclose(table.loc[1, ENDS].tolist(), welch)
+    frame.iloc[0, 0] = 1
+    with pytest.warns(UserWarning, match="Of 8 clusters, only 1 had more than one arm"):
+        jb.compare(frame, **COLUMNS, risk=Mean(), cluster="cluster")
 
 
 def test_the_commands_take_the_new_flags(tmp_path, capsys):
