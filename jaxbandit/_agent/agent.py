@@ -357,7 +357,7 @@ class Agent:
             raise ValueError("a recommendation is for one context at a time. See predict")
         with self._mirror.reading() as ledger:
             (row,) = ledger.encoding.read([row])
-            if not ledger.rewards:
+            if not (ledger.rewards and ledger.offered):
                 return None
             if (place := self._mirror.learner([]).recommended(row)) is None:
                 raise ValueError(f"{type(self.policy).__name__} recommends no arm. See verdict")

@@ -52,10 +52,13 @@ class Learner:
     """Holds the policy's state, and feeds it the ledger's choices and rewards.
 
     Its arrays have fixed `sizes`. When the ledger outgrows them, the agent makes a new learner,
-    which reads the ledger from the start.
+    which reads the ledger from the start. The policy knows only the arms at `places`.
     """
 
-    def __init__(self, policy: Policy, seed: int, sizes: Sizes, ledger: Ledger) -> None:
+    def __init__(
+        self, policy: Policy, seed: int, sizes: Sizes, places: list[int], ledger: Ledger
+    ) -> None:
+        self.places, self._indices = places, {place: index for index, place in enumerate(places)}
         self.sizes, self.revision, self._ledger = sizes, ledger.revision, ledger
         self._calls = Calls.of(policy, seed, sizes)
         self._compiled = _compiled(jax.tree.structure(self._calls))
@@ -68,16 +71,20 @@ class Learner:
         while steps := self._ledger.steps[self._taken : self._taken + _BLOCK]:
             before, after = self._taken, self._taken + len(steps)
             thorough = after >= _FIRST_LOCK_IN_CHECK and after.bit_length() > before.bit_length()
-            self._memory, flags, finished = self._compiled.follow(
-                self._calls, self._memory, self._block(steps), len(steps), thorough
-            )
-            self._taken, self.finished = after, bool(finished)
-            self.faults = {kind for kind, flag in flags.items() if flag}
+            if known := self._known(steps):
+                self._memory, flags, finished = self._compiled.follow(
+                    self._calls, self._memory, self._block(known), len(known), thorough
+                )
+                self.faults, self.finished = (
+                    {kind for kind, flag in flags.items() if flag},
+                    bool(finished),
+                )
+            self._taken = after
 
     def faults_alone(self, ids: list[int]) -> set[str]:
         """Those that these rewards cause in a new state. In the true one, old faults hide them."""
         memory, found = self._compiled.start(self._calls), set[str]()
-        steps = [(id, is_reward) for id in ids for is_reward in (False, True)]
+        steps = self._known([(id, is_reward) for id in ids for is_reward in (False, True)])
         for first in range(0, len(steps), _BLOCK):
             some = steps[first : first + _BLOCK]
             memory, flags, _ = self._compiled.follow(
@@ -89,7 +96,7 @@ class Learner:
     def draw(self, context: Context, floor: float) -> tuple[int, float, list[float]]:
         """The place of the next choice's arm, its probability, and that of every place."""
         ledger = self._ledger
-        shown = ledger.encoding.vector(context), ledger.mask(ledger.offered), floor
+        shown = ledger.encoding.vector(context), ledger.mask(ledger.offered)[self.places], floor
         drawn = self._compiled.draw(self._calls, self._memory.state, len(ledger.choices), *shown)
         arm, probability, ok, *chances = drawn.tolist()
         if not ok:
@@ -97,12 +104,16 @@ class Learner:
                 f"the policy could not choose: {faults.explained(faults.BAD_CHOICE)}. If a wild "
                 "reward or context is the cause, use correct or withdraw"
             )
-        return int(arm), probability, [float(f"{each:.6g}") for each in chances]
+        chances = self._by_place(np.array(chances), 0)
+        return self.places[int(arm)], probability, [float(f"{each:.6g}") for each in chances]
 
     def recommended(self, context: Context) -> int | None:
-        shown = self._ledger.encoding.vector(context), self._ledger.mask(self._ledger.offered)
+        shown = (
+            self._ledger.encoding.vector(context),
+            self._ledger.mask(self._ledger.offered)[self.places],
+        )
         place = self._compiled.answer(self._calls, self._memory.state, *shown)
-        return None if place is None else int(place)
+        return None if place is None else self.places[int(place)]
 
     def fitted(self, contexts: list[Context]) -> np.ndarray | None:
         """A row for each context and a column for each place, or None if there is no model."""
@@ -112,7 +123,21 @@ class Learner:
             for row, context in zip(rows, contexts[first : first + size], strict=False):
                 row[:] = self._ledger.encoding.vector(context)
             parts.append(self._compiled.fitted(self._calls, self._memory.state, rows))
-        return None if parts[0] is None else np.concatenate(parts)[: len(contexts)]
+        return (
+            None
+            if parts[0] is None
+            else self._by_place(np.concatenate(parts)[: len(contexts)], np.nan)
+        )
+
+    def _known(self, steps: list[tuple[int, bool]]) -> list[tuple[int, bool]]:
+        places, choices = self._ledger.places, self._ledger.choices
+        return [step for step in steps if places[choices[step[0]].arm] in self._indices]
+
+    def _by_place(self, values: np.ndarray, filler: float) -> Any:
+        """With a last axis over all of the ledger's places."""
+        spread = np.full((*values.shape[:-1], len(self._ledger.places)), filler, float)
+        spread[..., self.places] = values
+        return spread
 
     def _block(self, steps: list[tuple[int, bool]]) -> Step:
         """These steps as arrays, padded with zeros to `_BLOCK` rows."""
@@ -121,15 +146,15 @@ class Learner:
         contexts, masks = (np.zeros((_BLOCK, n)) for n in (self.sizes.context, self.sizes.arms))
         block = Step._make([*numbers, contexts, masks.astype(bool)])
         for index, (id, is_reward) in enumerate(steps):
-            choice = ledger.choices[id]
+            choice = ledger.choices[id]  # Its arm may have gone by then, as for `learn_from`.
             step = Step(
                 is_reward,
                 id,
-                ledger.places[choice.arm],
+                self._indices[ledger.places[choice.arm]],
                 math.log(choice.probability or math.nan),
                 ledger.rewards.get(id, 0.0),
                 ledger.encoding.vector(choice.context),
-                ledger.mask([*ledger.offers[id], ledger.places[choice.arm]]),  # It may have gone.
+                ledger.mask([*ledger.offers[id], ledger.places[choice.arm]])[self.places],
             )
             for column, value in zip(block, step, strict=True):
                 column[index] = value

@@ -14,7 +14,7 @@ from jaxbandit._agent.journal import Event, Journal
 from jaxbandit._agent.learner import Learner
 from jaxbandit._agent.ledger import Ledger
 from jaxbandit._core import faults
-from jaxbandit._policies.base import Policy
+from jaxbandit._policies.base import Policy, may_finish
 
 _REFUSALS = {
     faults.REJECTED: "its loss is not defined for it, as for a negative count, or it needs the "
@@ -34,6 +34,7 @@ class Mirror:
         self.journal, self._policy, self._settings = journal, policy, settings
         self._ledger, self._lock = Ledger(), threading.RLock()
         self._learner: Learner | None = None
+        self._may_finish = may_finish(policy)
         self._spoilt = False  # Memory is changing. If that is cut short, only the log is right.
         self._reported: set[str] = set()
 
@@ -71,9 +72,15 @@ class Mirror:
         horizon = planned = self._settings["horizon"]
         while horizon < len(ledger.choices) + len(rows):
             horizon *= 2
-        sizes = Sizes(len(ledger.places), len(ledger.encoding.places), horizon, planned)
-        if learner is None or (learner.sizes, learner.revision) != (sizes, ledger.revision):
-            learner = self._learner = Learner(self._policy, self._settings["seed"], sizes, ledger)
+        # A policy that seeks the best arm would wait for ever for one that has been removed.
+        narrowed = self._may_finish and ledger.offered
+        places = sorted(ledger.offered if narrowed else ledger.places.values())
+        sizes = Sizes(len(places), len(ledger.encoding.places), horizon, planned)
+        wanted = sizes, places, ledger.revision
+        if learner is None or (learner.sizes, learner.places, learner.revision) != wanted:
+            learner = self._learner = Learner(
+                self._policy, self._settings["seed"], sizes, places, ledger
+            )
         learner.catch_up()
         return learner
 

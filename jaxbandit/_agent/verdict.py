@@ -168,7 +168,7 @@ class Verdict:
             )
         if apart := [arm for arm in rivals if self._hardly_met(leader, arm)]:
             lines.append(
-                "To allow for drift, means are compared only over the choices in which both arms had "
+                "To allow for drift, means are compared only over the choices in which both had "
                 f"a chance. {words.label_of(self.labels[leader])} has had few or none with "
                 f"{words.listed(self.labels[apart])}."
             )

@@ -3,6 +3,7 @@
 import abc
 import inspect
 import itertools
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -375,14 +376,36 @@ def estimates_of(policy: Policy, state: Any, features: Array) -> Array | None:
 
 
 def recommendation_of(policy: Policy, state: Any, features: Array, mask: Any) -> Array | None:
-    if not _takes(policy.recommend, state, features):
-        return Policy.recommend(policy, state, features, mask)
-    arm = policy.recommend(state, features, **wanted(policy, "recommend", mask=mask))
-    return _scalar(arm, "iu", jnp.int32)
+    extras = (
+        wanted(policy, "recommend", mask=mask) if _takes(policy.recommend, state, features) else {}
+    )
+    return _one(policy, "recommend(state, features)", jnp.int32, state, features, **extras)
 
 
 def finished_of(policy: Policy, state: Any) -> Array | None:
-    return _scalar(policy.finished(state), "b", bool) if _takes(policy.finished, state) else None
+    return _one(policy, "finished(state)", bool, state)
+
+
+def may_finish(policy: Policy) -> bool:
+    """Whether it, or a policy inside, has a `finished` that does more than hand the question on."""
+    kinds = (kind for each in layers(policy) for kind in type(each).__mro__)
+    return any(callable(vars(k).get("finished")) and "_inner" not in vars(k) for k in kinds)
+
+
+def _one(policy: Policy, call: str, dtype: Any, *arguments: Any, **extras: Any) -> Array | None:
+    """The one number that a method gives. Any other may be older than ours, so it is no error."""
+    if not callable(method := getattr(policy, call.partition("(")[0])):
+        return None
+    value = method(*arguments, **extras) if _takes(method, *arguments) else NotImplemented
+    if eqx.is_array_like(value) and jnp.ndim(value) == 0 and jnp.result_type(value).kind in "biu":
+        return jnp.asarray(value, dtype)
+    if value is not None:
+        warnings.warn(
+            f"a method of {type(policy).__name__} is ignored, since it is not a {call} that returns "
+            f"one {'boolean' if dtype is bool else 'index'}. Mend it, or rename it",
+            stacklevel=2,
+        )
+    return None
 
 
 def _takes(method: Any, *arguments: Any) -> bool:
@@ -392,13 +415,6 @@ def _takes(method: Any, *arguments: Any) -> bool:
     except TypeError:
         return False
     return True
-
-
-def _scalar(value: Any, kinds: str, dtype: Any) -> Array | None:
-    fits = (
-        eqx.is_array_like(value) and jnp.ndim(value) == 0 and jnp.result_type(value).kind in kinds
-    )
-    return jnp.asarray(value, dtype) if fits else None
 
 
 def _may_change_features(policy: Policy, since: str) -> bool:

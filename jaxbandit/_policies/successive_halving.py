@@ -78,10 +78,10 @@ class SuccessiveHalving(IndexPolicy):
                 f"a budget of {budget} is too small for {spec.arms} arms: each of the {phases} "
                 f"phases needs a draw of each, so give a budget or horizon of {spec.arms * phases}"
             )
-        buffers = jnp.zeros(budget + 1, spec.dtype), jnp.full(budget + 1, spec.arms, jnp.int32)
-        places = jnp.zeros(spec.arms, jnp.int32)
+        room, zeros = 2 * budget + 1, jnp.zeros(spec.arms, jnp.int32)
+        buffers = jnp.zeros(room, spec.dtype), jnp.full(room, spec.arms, jnp.int32)
         return HalvingState(
-            Pulls.start(spec.arms), *buffers, places, jnp.int32(0), jnp.array(False)
+            Pulls.start(spec.arms), *buffers, zeros, zeros, jnp.int32(0), jnp.array(False)
         )
 
     def scores(self, state: HalvingState, features: Array) -> Array:
@@ -103,33 +103,38 @@ class SuccessiveHalving(IndexPolicy):
         key: Array | None = None,
     ) -> HalvingState:
         """Take in a reward. The optional `key` breaks ties between arms at the end of a phase."""
-        count, budget = len(state.places), len(state.rewards) - 1
+        count, budget = len(state.places), len(state.rewards) // 2
         arm, known = feedback.known_arm(choice.arm, count)
         reward, possible = checked_reward(self.risk, reward, state.rewards.dtype)
-        sound, going_on = known & possible, ~self.finished(state)
-        slot = jnp.where(sound & going_on, jnp.sum(state.pulls.learnt, dtype=jnp.int32), budget)
-        kept = jnp.where(sound, reward, 0), jnp.where(slot < budget, arm, count)
-        rewards, arms = put((state.rewards, state.arms), slot, kept)
-        pulls = state.pulls.learn(jnp.where(sound, arm, -1))
-
-        survivors = _survivors(count)
+        sound, going_on, survivors = known & possible, ~self.finished(state), _survivors(count)
         quotas = np.cumsum(budget // (survivors * (len(survivors) - 1)))
-        enough = jnp.all(~_left(state) | (pulls.learnt >= take(jnp.asarray(quotas), state.phase)))
-        spent = jnp.sum(pulls.learnt) >= budget  # Batches can use it up before the last phase ends.
-        due = going_on & (enough | spent)
+        quota, used = take(jnp.asarray(quotas), state.phase), jnp.sum(state.kept, dtype=jnp.int32)
+        # A batch can give one arm more than its quota, which must leave room for the others'.
+        keeps = (
+            sound & going_on & ((used < budget) | (take(_left(state) & (state.kept < quota), arm)))
+        )
+        entry = jnp.where(keeps, reward, 0), jnp.where(keeps, arm, count)
+        rewards, arms = put((state.rewards, state.arms), jnp.where(keeps, used, 2 * budget), entry)
+        kept = state.kept + (keeps & (jnp.arange(count) == arm))
+        pulls = state.pulls.learn(jnp.where(sound, arm, -1))
+        state = HalvingState(pulls, rewards, arms, kept, *state[4:6], state.rejected | ~sound)
+
+        # Batches can use the budget up before the last phase ends.
+        spent = (jnp.sum(pulls.learnt) >= budget) & jnp.all(kept >= quotas[0])
+        due = going_on & (spent | jnp.all(~_left(state) | (kept >= quota)))
         # Only a seed is drawn in every round, since there may be many arms.
         seed = jnp.uint32(0) if key is None else jax.random.bits(key, dtype=jnp.uint32)
-        seen = lax.stop_gradient((without_link(self.risk), rewards, arms, _left(state), seed))
-        places = rarely(due, _ranked, state.places, seen, one_in=1)
-        phase = jnp.where(spent, len(survivors) - 1, state.phase + due)
-        return HalvingState(pulls, rewards, arms, places, phase, state.rejected | ~sound)
+        places = rarely(due, _ranked, state.places, self._seen(state, seed), one_in=1)
+        return state._replace(
+            places=places, phase=jnp.where(spent, len(survivors) - 1, state.phase + due)
+        )
 
     def finished(self, state: HalvingState) -> Array:
         return state.phase >= len(_survivors(len(state.places))) - 1
 
     def recommend(self, state: HalvingState, features: Array, mask: Array | None = None) -> Array:
-        """The best arm when the last phase ended."""
-        return best_of(-state.places, mask)
+        so_far = _ranked(state.places, self._seen(state, jnp.uint32(0)))
+        return best_of(-jnp.where(self.finished(state), state.places, so_far), mask)
 
     def undifferentiable(
         self, state: HalvingState, key: Array, features: Array, mask: Array
@@ -138,6 +143,11 @@ class SuccessiveHalving(IndexPolicy):
 
     def declare(self) -> Declaration:
         return super().declare()._replace(ignores_features=True)
+
+    def _seen(self, state: HalvingState, seed: Array) -> Any:
+        return lax.stop_gradient(
+            (without_link(self.risk), state.rewards, state.arms, _left(state), seed)
+        )
 
 
 def _survivors(arms: int) -> np.ndarray:

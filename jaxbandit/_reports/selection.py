@@ -67,10 +67,14 @@ def varies_horizon(results: xr.Dataset) -> bool:
 def regret_at(results: xr.Dataset, t: int | None = None, variable: str = "regret") -> xr.DataArray:
     """By default at the last round, which in a sweep over horizons is each horizon's own."""
     regret = runs_of(results, variable)
-    if "t" not in regret.coords:
+    ending = (
+        variable.rstrip("_") in ("rounds", "recommended", "simple_regret")
+        and f"{variable}_" not in results
+    )
+    if "t" not in (regret.dims if ending else regret.coords):
         if t is not None:
             raise ValueError(f"{variable} is one number for each run, so leave out t")
-        if variable.rstrip("_") in ("rounds", "recommended", "simple_regret"):
+        if ending:
             _warn_if_cut_short(results, variable)
         return regret.astype(float)
     if t is None and (kept := kept_rounds(results)) is not None:
@@ -101,7 +105,7 @@ def cut_short(results: xr.Dataset) -> xr.DataArray:
 
 def has_ending(results: xr.Dataset, name: str) -> bool:
     return any(
-        each in results.data_vars and "t" not in results[each].coords for each in (name, f"{name}_")
+        each in results.data_vars and "t" not in results[each].dims for each in (name, f"{name}_")
     )
 
 

@@ -19,7 +19,8 @@ def stopping_summary(
 
     Args:
         results: What `simulate` or `sweep` returns.
-        epsilon: An answer is wrong if its simple regret is over this.
+        epsilon: An answer is wrong if its simple regret is over this. That is judged by the values
+            of one round: the last, as the environment gives them.
         confidence: The level of the intervals.
 
     Returns:
@@ -49,6 +50,7 @@ def stopping_summary(
 
     columns = mean_with_interval("rounds", rounds, confidence)
     columns |= {name: columns[name].where(cut == 0) for name in ("rounds", "rounds_high")}
+    columns["rounds_low"] = columns["rounds_low"].clip(min=1)
     wrong = (gaps > epsilon * (1 + _ROUNDING)).sum("run").where(gaps.notnull().all("run"))
     columns["wrong"], tail = wrong / runs, (1 - confidence) / 2
     columns["wrong_low"] = betaincinv(wrong, runs - wrong + 1, tail).where(wrong != 0, 0)

@@ -75,7 +75,7 @@ def regret_table(
     checks.open_unit_interval("confidence", confidence)
     figure = f"Mean {variable}" if risk is None else f"{type(risk).__name__} of the {variable}"
     columns = {
-        title or (variable.capitalize() if risk is None else figure): _column(
+        title or (variable.replace("_", " ").capitalize() if risk is None else figure): _column(
             regret_at(each, t, variable), confidence, bold, risk, -1 if maximise else 1
         )
         for title, each in problems_of(results, by).items()

@@ -56,7 +56,7 @@ _SCHEMA: dict[type, str] = {
     Bets: "wealth shortfalls histogram risk",
     Wealth: "split log",
     Shortfalls: "of_weights of_shortfalls",
-    HalvingState: "pulls rewards arms places phase rejected",
+    HalvingState: "pulls rewards arms kept places phase rejected",
     Tallies: "rewards=values counts starts full",
     Histograms: "support counts",
     Forgetting: "recent swamped",

@@ -100,7 +100,8 @@ class Results:
             warnings.warn(
                 f"Some runs met the horizon before they finished: {', '.join(each)}. "
                 "`results.cut_short` marks them. Their rounds are too few and their answers "
-                "unproved, so raise the horizon, or allow an epsilon",
+                "unproved, so raise the horizon. Arms that are equal, or never available, can "
+                "keep a policy from finishing",
                 stacklevel=3,
             )
 

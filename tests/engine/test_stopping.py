@@ -78,7 +78,7 @@ def test_every_way_of_playing_gives_the_same(runs):
 
 def test_the_report_counts_wrong_answers_and_gives_no_mean_of_runs_that_were_cut_short(runs):
     finished = runs.isel(run=~runs.cut_short[0].values)
-    table, count = jb.stopping_summary(finished), finished.sizes["run"]
+    table, count = jb.stopping_summary(finished.isel(t=-1)), finished.sizes["run"]
     assert table.rounds["stops"] == pytest.approx(finished.rounds[0].mean())
     assert table.rounds.isna().tolist() == [False, True]
     assert table.cut_short.tolist() == [0, count]
@@ -130,9 +130,11 @@ def test_a_policy_with_estimates_recommends_by_them_and_older_names_keep_their_m
 
     policies = {"linear": jb.LinUCB(), "older": Older(), "blind": jb.Uniform()}
     record = {"rounds": lambda state, _: state.theta}
-    found = jb.simulate(policies, jb.envs.Gaussian([0, 0.1, 0.2]), 9, 20, record=record)
-    np.testing.assert_array_equal(found.recommended[:2], found.rounds[:2, :, -1].values.argmax(-1))
-    assert (found.recommended[2] == -1).all()
+    with pytest.warns(UserWarning, match="Older is ignored, since it is not a recommend"):
+        found = jb.simulate(policies, jb.envs.Gaussian([0, 0.1, 0.2]), 9, 20, record=record)
+    np.testing.assert_array_equal(found.recommended[0], found.rounds[0, :, -1].values.argmax(-1))
+    assert (found.recommended[1:] == -1).all()
+    assert (found.regret[0] == found.regret[1]).all()
     assert (found.rounds_ == 9).all()
 
 

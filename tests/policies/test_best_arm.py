@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special
 
@@ -180,6 +181,29 @@ def test_an_agent_runs_them_in_batches_and_says_when_they_have_finished(policy, 
     assert (reopened.finished, reopened.recommend()) == (True, "b")
     with pytest.warns(UserWarning, match="has finished"):
         assert set(reopened.choose(120).arm) == {"b"}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the policy has finished")
+def test_a_removed_arm_leaves_the_contest():
+    agent = jb.Agent(jb.TrackAndStop(0.05), [*"abc"])
+    for removed, answer in [("a", "b"), ("b", "c")]:
+        chosen = agent.choose(1)
+        agent.remove_arm(removed)
+        chosen = pd.concat([chosen, agent.choose(60)])
+        agent.learn(chosen.id, chosen.arm == "b")
+        assert (agent.finished, agent.recommend()) == (True, answer)
+
+
+@pytest.mark.slow
+def test_halving_waits_for_every_arm_when_rewards_come_sorted():
+    agent = jb.Agent(jb.SuccessiveHalving(Mean()), [*"abc"], horizon=100)
+    rows = pd.DataFrame(
+        {"arm": np.repeat([*"abc"], [110, 30, 30]), "y": np.repeat([0, 1, 0.4], [110, 30, 30])}
+    )
+    for part, finished in [(rows[:140], False), (rows[140:], True)]:
+        agent.learn_from(part, arm="arm", reward="y")
+        assert (agent.finished, agent.recommend()) == (finished, "b")
 
 
 @pytest.mark.parametrize(

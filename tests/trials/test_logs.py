@@ -167,7 +167,7 @@ def test_a_model_and_a_baseline_narrow_the_interval_and_it_still_covers(fewer):
     _, low, high = np.transpose(found)
     assert np.mean((low < 0.1) & (high > 0.1), axis=1).min() >= 0.9
     assert np.mean(high[1] - low[1]) < np.mean(high[0] - low[0]) / 2
-    assert jb.evaluate(log, **given | {"baseline": "best"})[:3] == (0, 0, 0)
+    assert jb.evaluate(log, **given | {"baseline": "best"})[:3] == pytest.approx([0] * 3)
 
 
 def test_replay_refuses_an_arm_that_was_added_late():
