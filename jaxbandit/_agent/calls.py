@@ -13,16 +13,10 @@ from jaxbandit._core.edits import joint_digest, may_be_edited
 from jaxbandit._core.fingerprint import fingerprint
 from jaxbandit._core.pytrees import blank, cast_floats, nodes_of, put, take
 from jaxbandit._core.spec import OneHotSpec, Spec
-from jaxbandit._engine.game import LEAST_ONE_HOT_DIM, Lesson, start_policy, typed_choice
-from jaxbandit._policies.base import (
-    Policy,
-    estimates_of,
-    final_faults_of,
-    finished_of,
-    recommendation_of,
-    wanted,
-    with_field,
-)
+from jaxbandit._engine.game import LEAST_ONE_HOT_DIM, Lesson, start_policy
+from jaxbandit._engine.rounds import typed_choice
+from jaxbandit._policies.asking import final_faults_of, finished_of, recommendation_of, wanted
+from jaxbandit._policies.base import Policy, estimates_of, with_field
 from jaxbandit._policies.choice import Choice, choose_uniformly
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit.estimators import Gradient

@@ -14,7 +14,8 @@ from jaxbandit._agent.journal import Event, Journal
 from jaxbandit._agent.learner import Learner
 from jaxbandit._agent.ledger import Ledger
 from jaxbandit._core import faults
-from jaxbandit._policies.base import Policy, may_finish
+from jaxbandit._policies.asking import may_finish
+from jaxbandit._policies.base import Policy
 
 _REFUSALS = {
     faults.REJECTED: "its loss is not defined for it, as for a negative count, or it needs the "

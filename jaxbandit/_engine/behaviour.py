@@ -16,16 +16,9 @@ from jaxbandit._core.edits import digest_of_measures, fresh_jit, joint_digest, m
 from jaxbandit._core.fingerprint import Fingerprint, checksum, fingerprint
 from jaxbandit._core.pytrees import cast_floats
 from jaxbandit._engine import records
-from jaxbandit._engine.game import (
-    Game,
-    Lesson,
-    chosen,
-    is_infinite,
-    stand_in,
-    start_policy,
-    typed_round,
-)
-from jaxbandit._policies.base import final_faults_of, finished_of, recommendation_of, wanted
+from jaxbandit._engine.game import Game, Lesson, start_policy
+from jaxbandit._engine.rounds import chosen, is_infinite, stand_in, typed_round
+from jaxbandit._policies.asking import final_faults_of, finished_of, recommendation_of, wanted
 from jaxbandit.envs import Env, Round
 
 

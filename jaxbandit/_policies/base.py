@@ -1,12 +1,9 @@
 """The interface of a policy."""
 
 import abc
-import inspect
 import itertools
-import warnings
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -15,8 +12,15 @@ from jaxbandit._core.overrides import Declares, overridden
 from jaxbandit._core.pytrees import Real, children, nodes_of
 from jaxbandit._core.spec import Spec
 from jaxbandit._core.traces import reaching
+from jaxbandit._policies.asking import (
+    final_faults_of,
+    finished_of,
+    may_change_features,
+    recommendation_of,
+    takes,
+)
 from jaxbandit._policies.choice import Choice, best_of, choose_best, choose_by_odds
-from jaxbandit._policies.declaration import CHOOSING, Declaration, surviving
+from jaxbandit._policies.declaration import Declaration, surviving
 from jaxbandit._policies.forwarding import only_forwards
 from jaxbandit.actions import Ellipsoid
 from jaxbandit.estimators import Estimator, Gradient
@@ -328,24 +332,6 @@ def checked_scores(
     return jnp.asarray(scores, jnp.result_type(scores, 0.0)), candidates
 
 
-def wanted(owner: Any, method: str, **offered: Any) -> dict[str, Any]:
-    """Those of the optional arguments that a method names, or passes on with `**extras`."""
-    names: set[str] = set()
-    for kind in (kind for kind in type(owner).__mro__ if method in vars(kind)):
-        parameters = inspect.signature(getattr(kind, method)).parameters
-        names |= set(parameters)
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-            break
-        if "_inner" in vars(kind):
-            names |= set(wanted(owner._inner(), method, **offered))
-    return {name: value for name, value in offered.items() if name in names and value is not None}
-
-
-def layers(policy: Policy) -> list[Any]:
-    """The policy, and each that it hands its calls to, from the outside in."""
-    return [policy, *([] if (inner := policy._inner()) is None else layers(inner))]
-
-
 def with_field(part: Any, name: str, value: Any) -> Any:
     """A copy of a policy, with this field set in it and in the policies and estimators inside."""
     if not isinstance(part, Policy | Estimator):
@@ -356,68 +342,12 @@ def with_field(part: Any, name: str, value: Any) -> Any:
     return changed
 
 
-def final_faults_of(
-    policy: Policy, state: Any, features: Array, mask: Array, slack: Real = 0
-) -> dict[str, Array]:
-    if _may_change_features(policy, since="final_faults"):
-        return {}
-    return policy.final_faults(state, features, mask, **wanted(policy, "final_faults", slack=slack))
-
-
 def estimates_of(policy: Policy, state: Any, features: Array) -> Array | None:
     """An `estimates` with another meaning, in a class that is older than ours, is passed over."""
-    if _may_change_features(policy, since="estimates"):
+    if may_change_features(policy, since="estimates"):
         return None
-    if not _takes(policy.estimates, state, features):
+    if not takes(policy.estimates, state, features):
         return Policy.estimates(policy, state, features)
     values = policy.estimates(state, features)
     fits = values is None or getattr(values, "shape", None) == (len(features),)
     return values if fits else Policy.estimates(policy, state, features)
-
-
-def recommendation_of(policy: Policy, state: Any, features: Array, mask: Any) -> Array | None:
-    extras = (
-        wanted(policy, "recommend", mask=mask) if _takes(policy.recommend, state, features) else {}
-    )
-    return _one(policy, "recommend(state, features)", jnp.int32, state, features, **extras)
-
-
-def finished_of(policy: Policy, state: Any) -> Array | None:
-    return _one(policy, "finished(state)", bool, state)
-
-
-def may_finish(policy: Policy) -> bool:
-    """Whether it, or a policy inside, has a `finished` that does more than hand the question on."""
-    kinds = (kind for each in layers(policy) for kind in type(each).__mro__)
-    return any(callable(vars(k).get("finished")) and "_inner" not in vars(k) for k in kinds)
-
-
-def _one(policy: Policy, call: str, dtype: Any, *arguments: Any, **extras: Any) -> Array | None:
-    """The one number that a method gives. Any other may be older than ours, so it is no error."""
-    if not callable(method := getattr(policy, call.partition("(")[0])):
-        return None
-    value = method(*arguments, **extras) if _takes(method, *arguments) else NotImplemented
-    if eqx.is_array_like(value) and jnp.ndim(value) == 0 and jnp.result_type(value).kind in "biu":
-        return jnp.asarray(value, dtype)
-    if value is not None:
-        warnings.warn(
-            f"a method of {type(policy).__name__} is ignored, since it is not a {call} that returns "
-            f"one {'boolean' if dtype is bool else 'index'}. Mend it, or rename it",
-            stacklevel=2,
-        )
-    return None
-
-
-def _takes(method: Any, *arguments: Any) -> bool:
-    """In a class that is older than ours, one of our names may have another meaning."""
-    try:
-        inspect.signature(method).bind(*arguments)
-    except TypeError:
-        return False
-    return True
-
-
-def _may_change_features(policy: Policy, since: str) -> bool:
-    """To learn on other features than those shown, a subclass must also choose by them."""
-    own = overridden(type(policy), since)
-    return "learn" in own and bool(own & CHOOSING)

@@ -13,7 +13,8 @@ from jaxbandit._core.containers import plain
 from jaxbandit._core.overrides import overridden
 from jaxbandit._core.pytrees import Real, take
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Policy, wanted
+from jaxbandit._policies.asking import wanted
+from jaxbandit._policies.base import Policy
 from jaxbandit._policies.choice import Choice, nan_if_overflowed
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.fit_state import FitState

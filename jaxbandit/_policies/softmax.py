@@ -9,14 +9,8 @@ from jax import Array, lax
 from jaxbandit._core import checks
 from jaxbandit._core.pytrees import Real, setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import (
-    IndexPolicy,
-    Policy,
-    RandomisedPolicy,
-    checked_scores,
-    final_faults_of,
-    wanted,
-)
+from jaxbandit._policies.asking import final_faults_of, wanted
+from jaxbandit._policies.base import IndexPolicy, Policy, RandomisedPolicy, checked_scores
 from jaxbandit._policies.choice import Choice, best_arms
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.wrapper import plays_scores

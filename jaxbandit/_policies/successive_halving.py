@@ -25,10 +25,10 @@ from jaxbandit.risks import Risk
 
 class HalvingState(NamedTuple):
     pulls: Pulls
-    rewards: Float[
-        Array, " budget+1"
-    ]  # As they came. The last place takes those that are left out.
-    arms: Int[Array, " budget+1"]  # That of each reward, or K where there is none.
+    # The rewards that are kept, as they came. The last place takes those that are left out.
+    rewards: Float[Array, " room"]
+    arms: Int[Array, " room"]  # That of each reward, or K where there is none.
+    kept: Int[Array, " K"]  # How many of them each arm has.
     places: Int[Array, " K"]  # Each arm's place when it was last ranked. The best has 0.
     phase: Int[Array, ""]
     rejected: Bool[Array, ""]

@@ -10,17 +10,14 @@ from jaxbandit._core.pytrees import Real
 from jaxbandit._core.spec import Spec
 from jaxbandit._core.traces import reaching
 from jaxbandit._core.wrapping import Wrapper, unwrapped
-from jaxbandit._policies.base import (
-    IndexPolicy,
-    Policy,
-    RandomisedPolicy,
-    estimates_of,
+from jaxbandit._policies.asking import (
     final_faults_of,
     finished_of,
     layers,
     recommendation_of,
     wanted,
 )
+from jaxbandit._policies.base import IndexPolicy, Policy, RandomisedPolicy, estimates_of
 from jaxbandit._policies.choice import Choice, best_of
 from jaxbandit._policies.declaration import CHOOSING, Declaration
 from jaxbandit.actions import Ellipsoid

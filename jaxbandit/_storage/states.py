@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxbandit._core.pytrees import is_key, restored_key, to_numpy
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import wanted
+from jaxbandit._policies.asking import wanted
 from jaxbandit._storage import archives, first_auto_bandit, format1, probes
 from jaxbandit._storage.settings import describe
 from jaxbandit._storage.state_schema import joined, leaf_names, named_leaves

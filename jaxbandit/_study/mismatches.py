@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._core.pytrees import cast_floats, children, nodes_of
-from jaxbandit._engine.game import Game, claims, is_infinite, typed_round
+from jaxbandit._engine.game import Game, claims
+from jaxbandit._engine.rounds import is_infinite, typed_round
 from jaxbandit.envs import Env
 from jaxbandit.envs._wrapper import EnvWrapper
 

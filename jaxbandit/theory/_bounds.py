@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from jaxbandit._core import checks
 from jaxbandit._core.containers import plain
 from jaxbandit._numerics.linalg import largest_gain
-from jaxbandit._policies.base import Policy, layers
+from jaxbandit._policies.asking import layers
+from jaxbandit._policies.base import Policy
 from jaxbandit._policies.declaration import Declaration
 from jaxbandit._policies.explore_then_commit import default_pulls
 

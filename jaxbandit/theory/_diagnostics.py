@@ -14,7 +14,8 @@ from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import children, nodes_of
 from jaxbandit._numerics.arrow import AnyMetric
-from jaxbandit._policies.base import Policy, layers
+from jaxbandit._policies.asking import layers
+from jaxbandit._policies.base import Policy
 from jaxbandit._study.simulate import simulate
 from jaxbandit.envs import Env
 from jaxbandit.estimators import Estimate, Estimator

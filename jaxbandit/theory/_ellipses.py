@@ -10,7 +10,8 @@ from jaxbandit._core import checks
 from jaxbandit._core.edits import fresh_jit
 from jaxbandit._core.pytrees import as_setting
 from jaxbandit._core.spec import Spec
-from jaxbandit._policies.base import Policy, layers, with_field
+from jaxbandit._policies.asking import layers
+from jaxbandit._policies.base import Policy, with_field
 from jaxbandit._policies.choice import Choice
 from jaxbandit._policies.convex_linucb import curvature_bounds
 from jaxbandit._reports.style import axes_or_new, plain_legend
