@@ -38,10 +38,10 @@ class Program:
 
     def play(self, job: Job, runs: Sequence[int], cancelled: Callable[[], bool]) -> Outcome:
         """Play these runs to the horizon. No result depends on how they are cut into calls."""
-        parts, can_finish = [], job.can_finish
+        parts, hopeful = [], not self.lockstep and job.can_finish
         while len(runs):
             whole_runs = self.pace // job.game.horizon if job.kept <= self.rows else 1
-            if can_finish and not self.lockstep:
+            if hopeful:
                 count, play = self.width, self._play_hopefully
             else:
                 count = min(self.width, self.width if self.lockstep else whole_runs or 1)

@@ -144,10 +144,12 @@ class Blocks(Rows):
         reach = np.ptp(self.imagined[[first, second]])
         zeros = np.abs(differences) <= 1e-12 * reach
         stepped = np.all(zeros | np.isclose(np.abs(differences), reach))  # As for yes or no.
-        if not shared.any() or not (
-            zeros.mean() >= 0.5 or stepped or gap.high - gap.low < 1e-9 * reach
-        ):
+        if not shared.any():
             return gap
+        if zeros.mean() < 0.5 and not stepped:
+            if gap.high - gap.low > 1e-9 * reach:
+                return gap
+            reach = abs(value)  # They differ by the same in every block.
         # Blocks in which the arms agree say little of their spread. One is imagined in which they
         # differ as much as can be, which for yes or no gives the sign test.
         units = recoded(self.clusters[shared])

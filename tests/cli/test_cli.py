@@ -104,7 +104,7 @@ def test_blocks_minimising_and_a_baseline_reach_the_comparison(run):
     assert "cannot tell" in run("trial", rows, *flags)
     printed = run("trial", rows, *flags, "--block=soil")
     assert "b has the best mean" in printed
-    assert re.search(r"^b .* -1\.0+ +-1\.0+ to -1\.0+$", printed, re.M)
+    assert re.search(r"^b .* -1\.0+ +-1\.0+ to -0\.3\d+$", printed, re.M)
 
 
 def test_plan_shares_the_plots_in_each_context(run):
