@@ -154,6 +154,20 @@ class Game(eqx.Module):
         after, seen = self._played(key, position, t)
         return after, self._recorded(after, seen)
 
+    def play_or_rest(
+        self, key: Array, position: Position, t: Array
+    ) -> tuple[Position, dict[str, Array]]:
+        """The same by a branch, which outside `vmap` costs a run that is over next to nothing."""
+        if position.over is None:
+            return self.play_on(key, position, t)
+
+        def rest() -> tuple[Position, dict[str, Array]]:
+            shapes = jax.eval_shape(lambda: self._played(key, position, t)[1])
+            return position, {n: jnp.full(a.shape, records.unplayed(a)) for n, a in shapes.items()}
+
+        after, seen = lax.cond(position.over, rest, lambda: self._played(key, position, t))
+        return after, self._recorded(after, seen)
+
     def ending(self, rounds_key: Array, position: Position) -> dict[str, Array]:
         """How long the run took, and its answer. It is empty for a policy that has neither."""
         rounds = jnp.int32(self.horizon) if position.rounds is None else position.rounds

@@ -21,7 +21,7 @@ _MOST_KEPT = 2**28
 
 def scan_rounds(game: Game, key: Array, position: Position) -> tuple[Position, Any]:
     """Play one run, which may be one of any number under the caller's `vmap`."""
-    return _scan(lambda key: key, game.play, key, position, game.horizon, frugal=True)
+    return _scan(lambda key: key, game.play_or_rest, key, position, game.horizon, frugal=True)
 
 
 def scan_among(
