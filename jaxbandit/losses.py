@@ -433,7 +433,7 @@ def checked_reward(measure: Loss | Risk | None, reward: Any, dtype: Any) -> tupl
 
 
 def is_mean(measure: Loss | Risk) -> bool:
-    return measure._traits().quadratic
+    return type(measure)._traits is Mean._traits  # Far quicker than asking for them.
 
 
 def has_link(measure: Loss | Risk) -> bool:

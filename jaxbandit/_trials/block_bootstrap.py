@@ -5,7 +5,7 @@ import numpy as np
 from jaxbandit._trials import plausible
 from jaxbandit._trials.blocks import Additive
 from jaxbandit._trials.permutation import Law
-from jaxbandit._trials.plausible import DRAWS, Plausible
+from jaxbandit._trials.plausible import Plausible
 from jaxbandit.losses import Loss
 from jaxbandit.risks import Risk
 
@@ -47,16 +47,16 @@ def bootstrap_blocks(
     imagined: np.ndarray,
     errors: np.ndarray,
 ) -> tuple[list[Plausible], np.ndarray]:
-    """Each arm's plausible values, and joint draws of shape (arms, DRAWS, 2) that compare them.
+    """Each arm's plausible values, and joint draws of shape (arms, draws, 2) that compare them.
 
     `laws` are `completed`, and `clusters` has that of each block. `imagined` has each arm's low and
     high imagined reward, and `errors` the draws of its error of filling.
     """
     rng, sizes = np.random.default_rng(0), np.bincount(clusters)
-    units = min(len(sizes), _MOST_UNITS)
+    units, count = min(len(sizes), _MOST_UNITS), errors.shape[1]
     # The imagined cluster comes last, and has a unit to itself.
     unit_of = np.append(rng.permutation(len(sizes)) % units, units)
-    draws = rng.standard_exponential((DRAWS, units + 1))
+    draws = rng.standard_exponential((count, units + 1))
 
     def resampled(law: Law) -> np.ndarray:
         order = np.argsort(law.rewards)
@@ -68,7 +68,7 @@ def bootstrap_blocks(
     # The draws that compare arms start from the plain ones, which lack the imagined cluster, and
     # get Student's correction for the number of units. A bad year is bad for all arms, so only each
     # arm's own share of the imagined cluster is added.
-    stretch = np.sqrt((units + 1) / rng.chisquare(max(units - 1, 1), (DRAWS, 1)))
+    stretch = np.sqrt((units + 1) / rng.chisquare(max(units - 1, 1), (count, 1)))
     own_share, results, joint = model.own_share(), [], []
     for arm, law in enumerate(laws):
         means, error = np.bincount(clusters, model.means[arm]) / sizes, errors[arm, :, None]
@@ -79,7 +79,7 @@ def bootstrap_blocks(
             for extreme, shift in zip((means.argmin(), means.argmax()), shifts, strict=True)
         )
         value = plausible.mean_and_risk(measure, law.rewards, law.weights[None])
-        own = own_share * rng.choice([-0.25, 0.25], (DRAWS, 1)) * (high - low)
+        own = own_share * rng.choice([-0.25, 0.25], (count, 1)) * (high - low)
         results.append(Plausible(low, high))
         joint.append(value + stretch * (resampled(law) + error - value) + own)
     return results, np.stack(joint)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from jaxbandit._trials.observations import recoded, rows_by_code
-from jaxbandit._trials.plausible import DRAWS
+from jaxbandit._trials.plausible import draws_for
 
 # The most arms × blocks. The fit holds several dense tables of that size, of 16 MB each.
 _MOST_CELLS = 2_000_000
@@ -94,13 +94,15 @@ class Additive(NamedTuple):
         """
         seen, (arms, blocks) = self.counts > 0, self.counts.shape
         if seen.all():
-            return np.zeros((arms, DRAWS))
+            return np.zeros((arms, draws_for(arms)))
         (noise, freedom), centring = self.noise(), np.eye(arms) - 1 / arms
         variances, axes = np.linalg.eigh(
             self.inverse - centring * (seen.sum(axis=1) / blocks**2) @ centring
         )
-        errors = axes * np.sqrt(np.maximum(variances, 0)) @ rng.standard_normal((arms, DRAWS))
-        return errors * np.sqrt(noise * freedom / rng.chisquare(freedom, DRAWS))
+        errors = (
+            axes * np.sqrt(np.maximum(variances, 0)) @ rng.standard_normal((arms, draws_for(arms)))
+        )
+        return errors * np.sqrt(noise * freedom / rng.chisquare(freedom, draws_for(arms)))
 
 
 def adjusted_for_blocks(arms: np.ndarray, blocks: np.ndarray, rewards: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from jaxbandit._trials.designs import Blocks, Rows, WholeClusters, mean_interval
 from jaxbandit._trials.gaps import Gap
 from jaxbandit._trials.observations import Observations, recoded, rows_by_code
 from jaxbandit._trials.permutation import Law
-from jaxbandit._trials.plausible import DRAWS, FEW, Pooled
+from jaxbandit._trials.plausible import FEW, Pooled
 from jaxbandit.losses import Loss, check_measure, check_rewards, is_mean, without_link
 from jaxbandit.risks import Risk
 
@@ -83,19 +83,19 @@ class Comparison:
         that it is positive as often as its own test says.
         """
         chances, rng = np.empty(len(self.values)), np.random.default_rng(0)
-        normal = special.ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
         for design, group in zip(self._designs, rows_by_code(self.groups), strict=True):
             draws, leader = design.draws[1][..., goal], self.values[group, goal].argmax()
             draws = draws + 1e-9 * (np.abs(draws).max() or 1) * rng.normal(
                 size=draws.shape
             )  # Ties.
-            gaps = draws[leader] - draws
+            gaps, count = draws[leader] - draws, draws.shape[1]
+            normal = special.ndtri((np.arange(count) + 0.5) / count)
             ahead = np.array([self.gap(group[leader], arm, goal).chance for arm in group])
             scores = normal[gaps.argsort(axis=1).argsort(axis=1)]
             scores += special.ndtri(np.clip(ahead, 1e-12, 1 - 1e-12))[:, None]
             spreads = np.ptp(np.quantile(gaps, [0.025, 0.975], axis=1), axis=0)
             best = np.argmin(spreads[:, None] * scores, axis=0)
-            chances[group] = np.bincount(best, minlength=len(group)) / DRAWS
+            chances[group] = np.bincount(best, minlength=len(group)) / count
         return chances
 
     def intervals(self) -> np.ndarray:

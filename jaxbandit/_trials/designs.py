@@ -25,6 +25,9 @@ _FEW_IN_BLOCKS, _FEW_OF_ROWS = 64, 200
 # Student's law serves from this many units an arm. Skew cancels between arms of about one size, so
 # for them it serves much sooner.
 _MANY, _MANY_IF_EVEN, _EVEN = 5000, 300, 1.25
+# With more arms than this, whose pairs hold more rows than this in all, permutations take minutes.
+_MANY_ARMS, _MOST_ROWS_IN_TESTS = 20, 200_000
+_MOST_RESAMPLED = 200  # Beyond so many values, the bootstrap-t narrows an interval by little.
 # Two arms whose cells scatter more than the others' do get their own error. This is the chance that
 # it happens to any arm of a table for no reason.
 _UNEQUAL = 0.01
@@ -39,11 +42,13 @@ class Rows:
 
     @cached_property
     def draws(self) -> tuple[list[Plausible], np.ndarray]:
-        """Each arm's plausible values, and joint draws of shape (arms, DRAWS, 2)."""
-        rng = np.random.default_rng(0)
+        """Each arm's plausible values, and joint draws of shape (arms, draws, 2)."""
+        rng, count = np.random.default_rng(0), plausible.draws_for(len(self.laws))
         laws = zip(self.laws, self.imagined, strict=True)
-        each = [bootstrap_rows(self.measure, *law[:2], ends, rng) for law, ends in laws]
-        return each, np.stack([np.where(rng.random((DRAWS, 1)) < 0.5, *both) for both in each])
+        each = [
+            bootstrap_rows(self.measure, *law[:2], ends, rng, count=count) for law, ends in laws
+        ]
+        return each, np.stack([np.where(rng.random((count, 1)) < 0.5, *both) for both in each])
 
     def unit_means(self, arm: int) -> tuple[np.ndarray, float]:
         """Independent values with the arm's mean, and a variance of that mean which they miss."""
@@ -56,7 +61,9 @@ class Rows:
         """With `refined`, the ends are right far from 0 too. Their signs stay the same."""
         pair, measure = self._pair(first, second, goal), self.measure if goal else Mean()
         small, large = sorted([pair.first.size, pair.second.size])
-        if pair.relabellings() < (_FEW_IN_BLOCKS if pair.paired else _FEW_OF_ROWS):
+        rows = len(pair.first.rewards) + len(pair.second.rewards)
+        too_slow = len(self.laws) > _MANY_ARMS and len(self.laws) * rows > _MOST_ROWS_IN_TESTS
+        if too_slow or pair.relabellings() < (_FEW_IN_BLOCKS if pair.paired else _FEW_OF_ROWS):
             if not is_mean(measure) or small < 2:
                 return self._resampled(first, second, goal, value)
             gap = pair.welch(measure, value)
@@ -220,7 +227,7 @@ def mean_interval(values: np.ndarray, further_variance: float) -> np.ndarray:
     An end is infinite where the values are too few, or too often equal, to say.
     """
     n = len(values)
-    if not plausible.FEW <= n <= 1000 or _mostly_equal(values):
+    if not plausible.FEW <= n <= _MOST_RESAMPLED or _mostly_equal(values):
         return np.array([-np.inf, np.inf])
     mean, error = values.mean(), values.std(ddof=1) / np.sqrt(n)
     resamples = np.sort(values)[np.random.default_rng(0).integers(n, size=(DRAWS, n))]

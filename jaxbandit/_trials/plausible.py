@@ -20,6 +20,7 @@ from jaxbandit.risks import Risk
 # The number of bootstrap draws. With 2,000, a probability near 97.5% has a standard error of 0.35
 # percentage points. Time and memory grow in proportion.
 DRAWS = 2000
+_FEWER_DRAWS, _MANY_ARMS = 600, 200
 # An arm with fewer rows or blocks than this is marked `too_few`. Fewer rewards say little of their
 # own spread, so such an arm also borrows that of the other arms.
 FEW = 5
@@ -85,6 +86,11 @@ class Pooled(NamedTuple):
         return np.clip(ends + beyond * [-1, 1], *limits)
 
 
+def draws_for(arms: int) -> int:
+    """A table of very many arms gets fewer, to bound its time."""
+    return DRAWS if arms <= _MANY_ARMS else _FEWER_DRAWS
+
+
 def bootstrap_rows(
     measure: Loss | Risk,
     rewards: np.ndarray,
@@ -92,6 +98,7 @@ def bootstrap_rows(
     imagined: np.ndarray,
     rng: np.random.Generator,
     imagined_weight: float = 1.0,
+    count: int = DRAWS,
 ) -> Plausible:
     """Bootstrap one arm whose rows are independent, and each have a positive weight."""
     order = np.argsort(rewards)
@@ -101,7 +108,7 @@ def bootstrap_rows(
     shapes, scales = np.append(totals**2 / squares, 1), np.append(squares / totals, imagined_weight)
     # Each row's weight is multiplied by an exponential draw. A bin's total of those is drawn at
     # once, from the gamma law of the same mean and variance. The last draw is the imagined row's.
-    draws = rng.standard_gamma(shapes, (DRAWS, len(scales))) * scales
+    draws = rng.standard_gamma(shapes, (count, len(scales))) * scales
     low = mean_and_risk(measure, np.append(imagined[0], centres), np.roll(draws, 1, axis=1))
     high = mean_and_risk(measure, np.append(centres, imagined[1]), draws)
     return Plausible(low, high)
