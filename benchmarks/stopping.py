@@ -22,6 +22,19 @@ def _kl(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     return rel_entr(p, q) + rel_entr(1 - p, 1 - q)
 
 
+def _above_kl(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+    return 0.501 * (p - q) ** 2 / np.maximum(np.minimum(p * (1 - p), q * (1 - q)), 1e-20)
+
+
+def _passes(kl: Any, totals: np.ndarray, counts: np.ndarray, threshold: float) -> np.ndarray:
+    means = totals / counts
+    leader = means.argmax(axis=0), np.arange(means.shape[1])
+    pooled = (totals[leader] + totals) / (counts[leader] + counts)
+    ratios = counts[leader] * kl(means[leader], pooled) + counts * kl(means, pooled)
+    ratios[leader] = np.inf
+    return ratios.min(axis=0) > threshold
+
+
 def _improved(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
     best, leads = means.max(axis=0), np.arange(len(means))[:, None] == means.argmax(axis=0)
     others, x = np.minimum(means, 0.999 * best), weights / (weights * leads).sum(axis=0)
@@ -51,12 +64,10 @@ def numpy_track_and_stop(coins: Any, delta: float, runs: int) -> np.ndarray:
             weights, weighed_at = _improved(weights, (totals + 0.5) / (counts + 1)), t
         if t < count:
             continue
-        means = totals / counts
-        leader = means.argmax(axis=0), own
-        pooled = (totals[leader] + totals) / (counts[leader] + counts)
-        ratios = counts[leader] * _kl(means[leader], pooled) + counts * _kl(means, pooled)
-        ratios[leader] = np.inf
-        if (over := ratios.min(axis=0) > np.log((np.log(t) + 1) / delta)).any():
+        threshold = np.log((np.log(t) + 1) / delta)
+        over = _passes(_above_kl, totals, counts, threshold)
+        if over.any():
+            over[over] = _passes(_kl, totals[:, over], counts[:, over], threshold)
             draws += [t] * over.sum()
             counts, totals, weights = (each[:, ~over] for each in (counts, totals, weights))
     return np.array(draws)

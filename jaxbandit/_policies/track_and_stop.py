@@ -1,6 +1,8 @@
 """Track-and-Stop (Garivier and Kaufmann, Optimal best arm identification, 2016)."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,7 +25,8 @@ _LEAST_WEIGHT = 1e-4  # Relative to the best arm's. It keeps an arm's evidence a
 
 class Tracking(NamedTuple):
     weights: Float[Array, " K"]  # The shares of the draws that it aims at.
-    weighed_at: Int[Array, ""]  # How many rewards had come when they were found.
+    refresh_at: Int[Array, ""]  # After how many rewards they are next improved.
+    threshold: Float[Array, ""]  # As it was when they last were. It only rises.
     answer: Int[Array, ""]  # −1 until it has one.
 
 
@@ -68,10 +71,14 @@ class TrackAndStop(MultiArmedPolicy, IndexPolicy):
 
     def start(self, spec: Spec) -> ArmState:
         even = jnp.full(spec.arms, 1 / spec.arms, spec.dtype)
-        return super().start(spec)._replace(recent=Tracking(even, jnp.int32(0), jnp.int32(-1)))
+        return (
+            super()
+            .start(spec)
+            ._replace(recent=Tracking(even, jnp.int32(0), 0 * even[0], jnp.int32(-1)))
+        )
 
     def scores(self, state: ArmState, features: Array) -> Array:
-        weights, _, answer = state.recent
+        weights, answer = state.recent.weights, state.recent.answer
         counts = state.pulls.chosen.astype(weights.dtype)
         draws = jnp.sum(counts)
         starved = jnp.min(counts) <= jnp.maximum(jnp.sqrt(draws) - len(counts) / 2, 0)
@@ -79,18 +86,15 @@ class TrackAndStop(MultiArmedPolicy, IndexPolicy):
         return jnp.where(jnp.arange(len(counts)) == answer, jnp.inf, behind)
 
     def learn(self, state: ArmState, features: Array, choice: Choice, reward: Array) -> ArmState:
-        (weights, weighed_at, answer), state = (
-            state.recent,
-            super().learn(state, features, choice, reward),
-        )
-        totals, rewards = state.totals.value, jnp.sum(state.pulls.learnt, dtype=jnp.int32)
-        counts = state.pulls.learnt.astype(totals.dtype)
-        due = rewards.astype(totals.dtype) >= _REFRESH * weighed_at.astype(totals.dtype)
-        means = lax.stop_gradient((totals + 0.5) / (counts + 1))  # Never 0 or 1.
-        weights = rarely(due, improved_weights, weights, means, one_in=1)
-        answer = jnp.where(answer < 0, self._answer(totals, counts), answer)
-        tracking = Tracking(weights, jnp.where(due, rewards, weighed_at), answer)
-        return state._replace(recent=tracking)
+        tracking, state = state.recent, super().learn(state, features, choice, reward)
+        totals, counts = lax.stop_gradient(state.totals.value), state.pulls.learnt
+        seen = totals, counts.astype(totals.dtype), lax.stop_gradient(self.delta)
+        due = jnp.sum(counts) >= tracking.refresh_at
+        tracking = rarely(due, partial(_refreshed, self.threshold), tracking, seen, one_in=1)
+        # Most rounds are ruled out without a logarithm.
+        near = (tracking.answer < 0) & _passes(_above_kl, *seen[:2], tracking.threshold)
+        answer = lax.cond(near, lambda: _answer(self.threshold, *seen), lambda: tracking.answer)
+        return state._replace(recent=tracking._replace(answer=answer))
 
     def finished(self, state: ArmState) -> Array:
         return state.recent.answer >= 0
@@ -100,20 +104,39 @@ class TrackAndStop(MultiArmedPolicy, IndexPolicy):
         leader = best_of(means / jnp.maximum(state.pulls.learnt, 1), mask)
         return jnp.where(self.finished(state), state.recent.answer, leader)
 
-    def _answer(self, totals: Array, counts: Array) -> Array:
-        """The leader if the likelihood ratio has passed the threshold, and otherwise −1."""
-        means, draws = totals / jnp.maximum(counts, 1), jnp.maximum(jnp.sum(counts), 1)
-        leader = jnp.argmax(means)
-        leads = jnp.arange(len(means)) == leader
-        mean, count = jnp.max(means), jnp.sum(jnp.where(leads, counts, 0))
-        pooled = (count * mean + totals) / jnp.maximum(count + counts, 1)
-        of_leader, of_others = _kl_of_both(mean, means, pooled)
-        ratios = count * of_leader + counts * of_others
-        scale = (
-            2 * draws * max(len(means) - 1, 1) if self.threshold == "proved" else jnp.log(draws) + 1
-        )
-        passed = jnp.all(leads | (ratios > jnp.log(scale / self.delta)))
-        return jnp.where(passed, leader, -1).astype(jnp.int32)
+
+def _threshold(kind: str, counts: Array, delta: Real) -> Array:
+    draws = jnp.maximum(jnp.sum(counts), 1)
+    scale = 2 * draws * max(len(counts) - 1, 1) if kind == "proved" else jnp.log(draws) + 1
+    return jnp.log(scale / delta).astype(counts.dtype)
+
+
+def _refreshed(kind: str, tracking: Tracking, seen: tuple[Array, Array, Any]) -> Tracking:
+    totals, counts, delta = seen
+    weights = improved_weights(tracking.weights, (totals + 0.5) / (counts + 1))  # Never 0 or 1.
+    again = jnp.ceil(_REFRESH * jnp.sum(counts)).astype(jnp.int32)
+    return Tracking(weights, again, _threshold(kind, counts, delta), tracking.answer)
+
+
+def _answer(kind: str, totals: Array, counts: Array, delta: Real) -> Array:
+    passed = _passes(_kl, totals, counts, _threshold(kind, counts, delta))
+    return jnp.where(passed, jnp.argmax(totals / jnp.maximum(counts, 1)), -1).astype(jnp.int32)
+
+
+def _passes(
+    kl: Callable[[Array, Array], Array], totals: Array, counts: Array, threshold: Array
+) -> Array:
+    """Whether the leader's likelihood ratio against every other arm is over the threshold."""
+    means = totals / jnp.maximum(counts, 1)
+    leads = jnp.arange(len(means)) == jnp.argmax(means)
+    mean, count = jnp.max(means), jnp.sum(jnp.where(leads, counts, 0))
+    pooled = (count * mean + totals) / jnp.maximum(count + counts, 1)
+    return jnp.all(leads | (count * kl(mean, pooled) + counts * kl(means, pooled) > threshold))
+
+
+def _above_kl(p: Array, q: Array) -> Array:
+    """A bound from the greatest curvature between the two, with some room for rounding."""
+    return 0.501 * (p - q) ** 2 / jnp.maximum(jnp.minimum(p * (1 - p), q * (1 - q)), 1e-20)
 
 
 def improved_weights(weights: Float[Array, " K"], means: Float[Array, " K"]) -> Float[Array, " K"]:

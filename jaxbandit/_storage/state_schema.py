@@ -51,7 +51,7 @@ _SCHEMA: dict[type, str] = {
     Discounted: "means weights",
     Windowed: "totals counts arms rewards oldest",
     TallyState: "pulls tallies risks horizon strayed rejected",
-    Tracking: "weights weighed_at answer",
+    Tracking: "weights refresh_at threshold answer",
     TopTwoState: "pulls bets evidence answer strayed rejected",
     Bets: "wealth shortfalls histogram risk",
     Wealth: "split log",
