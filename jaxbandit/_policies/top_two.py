@@ -119,6 +119,8 @@ class TopTwo(RandomisedPolicy):
             chosen
         )
         rivals = mask & ~(leaders & (jnp.sum(leaders) == 1) & (jnp.sum(mask) > 1))
+        unbeaten = rivals & (state.evidence < self._threshold(len(mask)))
+        rivals = jnp.where(jnp.any(unbeaten), unbeaten, rivals)
         top_two = (_evenly(leaders) + _evenly(best_arms(-hardness, rivals))) / 2
         answer = mask & (jnp.arange(len(mask)) == state.answer)
         odds = jnp.where(jnp.any(mask & (learnt == 0)), _evenly(best_arms(-chosen, mask)), top_two)
