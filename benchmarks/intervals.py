@@ -77,7 +77,8 @@ def intervals() -> None:
                     np.median(high - low), 1e-9
                 )
                 theirs = np.mean((low <= value) & (value <= high))
-                cells.append(f"{holds(table, 'risk', value).mean():.1%}, {theirs:.1%}, {ratio:.1f}")
+                width = f", {ratio:.1f}" if np.median(high - low) else ""
+                cells.append(f"{holds(table, 'risk', value).mean():.1%}, {theirs:.1%}{width}")
             print(f"| {name} | {n} |", " | ".join(cells), "|", flush=True)
 
 

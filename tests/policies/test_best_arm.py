@@ -78,6 +78,15 @@ def test_track_and_stop_stops_when_the_likelihood_ratio_first_passes(threshold):
         assert (counts.min(axis=1) >= np.sqrt(t) - 3 / 2 - 1).all()
 
 
+@pytest.mark.validate
+@jax.enable_x64(True)
+def test_weights_that_are_equal_by_symmetry_tie_in_every_program():
+    policy, env = jb.TrackAndStop(0.1, "heuristic"), jb.envs.Bernoulli(stopping.FOUR)
+    rounds = jax.jit(lambda key: jb.rollout(policy, env, key, 40_000).rounds)
+    alone = [rounds(jax.random.fold_in(jax.random.key(3), run)) for run in range(60)]
+    assert jb.simulate(policy, env, 40_000, 60, 3, every=40_000).rounds.values.tolist() == [alone]
+
+
 @pytest.mark.full_size
 def test_track_and_stop_needs_the_published_draws():
     for coins, published, error in [
