@@ -57,6 +57,7 @@ class Results:
         }
         self._faults: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(rows, np.int64))
         self._endings: dict[str, np.ndarray] = {}  # Each is made when the first run has it.
+        self._lacks_ending = np.zeros(rows, bool)
 
     def add(self, job: int, runs: range, outcome: Outcome) -> None:
         rows = job, slice(runs.start, runs.stop)
@@ -72,7 +73,7 @@ class Results:
             if name not in self._endings:
                 self._endings[name] = self._no_ending(name, given.dtype)
             self._endings[name][rows] = given
-        self.missing[rows] = False
+        self.missing[rows], self._lacks_ending[rows] = False, not outcome.ending
 
     def agrees(self, job: int, runs: range, outcome: Outcome, tolerance: float) -> bool:
         """Whether an outcome is the one that is held, to within a relative tolerance."""
@@ -126,10 +127,12 @@ class Results:
         arrays = {"regret": self._records["regret"], **self._records}
         arrays = {name: _blanked(values[:, :runs], missing) for name, values in arrays.items()}
         arrays["faults"] = sum(self._faults.values(), np.zeros(self.missing.shape, int))[:, :runs]
-        for name in filter(self._endings.__contains__, _NO_ENDING):
+        # A folder of release 0.2 has no endings. Those of its later runs alone would mislead.
+        endings = {} if self._lacks_ending[:, :runs].any(axis=1).all() else self._endings
+        for name in filter(endings.__contains__, _NO_ENDING):
             # A record or a key of the grid may have had the name first.
             own = name + "_" * (name in {*arrays, *self.axes})
-            arrays[own] = _blanked(self._endings[name][:, :runs], missing)
+            arrays[own] = _blanked(endings[name][:, :runs], missing)
         if missing.any():
             arrays["finished" + "_" * ("finished" in {*arrays, *self.axes})] = ~missing
 
