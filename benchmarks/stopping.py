@@ -46,6 +46,7 @@ def _improved(weights: np.ndarray, means: np.ndarray) -> np.ndarray:
     for _ in range(2):
         most = most / np.sqrt(np.sum(factors * (most / (ease * (1 + most) - most)) ** 2, axis=0))
     x = np.where(leads, 1, np.maximum(most / (ease * (1 + most) - most), 1e-4))
+    x = np.where(means == best, np.mean(x, axis=0, where=means == best), x)
     return x / x.sum(axis=0)
 
 

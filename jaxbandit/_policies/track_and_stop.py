@@ -113,7 +113,9 @@ def _threshold(kind: str, counts: Array, delta: Real) -> Array:
 
 def _refreshed(kind: str, tracking: Tracking, seen: tuple[Array, Array, Any]) -> Tracking:
     totals, counts, delta = seen
-    weights = improved_weights(tracking.weights, (totals + 0.5) / (counts + 1))  # Never 0 or 1.
+    means = (totals + 0.5) / (counts + 1)  # Never 0 or 1.
+    weights, leads = improved_weights(tracking.weights, means), means == jnp.max(means)
+    weights = jnp.where(leads, jnp.mean(weights, where=leads), weights)  # Joint leaders are alike.
     # Weights that are equal by symmetry must tie, however the program was compiled.
     weights = jnp.round(weights * 2**20) / 2**20
     again = jnp.ceil(_REFRESH * jnp.sum(counts)).astype(jnp.int32)
