@@ -1,5 +1,6 @@
 """Finding and checking the columns that a user names."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,17 @@ def check_columns(frame: pd.DataFrame, names: list[Any]) -> None:
             raise ValueError(f"there is no column {name!r}; the columns are {list(frame)}")
         if names.count(name) > 1 or list(frame).count(name) > 1:
             raise ValueError(f"column {name!r} is named twice")
+
+
+def caveats_of_header(columns: Iterable[Any]) -> list[str]:
+    """What the names of its columns tell against taking a table for a fair trial."""
+    if not {"probability", "chosen_at"} <= set(columns):
+        return []
+    return [
+        "This is an agent's log. Its choices followed the results, and it is looked at as it "
+        "grows, so a winner that is named here can be false. Use Agent.verdict, or `jaxbandit "
+        "status`."
+    ]
 
 
 def numbers(column: pd.Series) -> np.ndarray:

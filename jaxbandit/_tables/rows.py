@@ -21,6 +21,7 @@ Rows = Iterator[list[str]]
 class Cells(NamedTuple):
     frame: pd.DataFrame  # Text, indexed by the number that each row has in a spreadsheet.
     points_may_group: bool  # Whether the file suggests that "1.234" is over a thousand.
+    header: list[str]
 
 
 def body(
@@ -84,7 +85,7 @@ def body(
     if not kept:
         raise ValueError("the table has no rows below its header")
     frame = pd.DataFrame({name: columns[at] for name, at in places.items()}, kept, dtype=object)
-    return Cells(frame.sort_index(), commas)
+    return Cells(frame.sort_index(), commas, header)
 
 
 def _labelled_by_hash(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbandit._frames.columns import coded
+from jaxbandit._frames.columns import caveats_of_header, coded
 from jaxbandit._tables import slips
 from jaxbandit._tables.account import Account, listed
 from jaxbandit._tables.delimited import read_delimited
@@ -73,7 +73,8 @@ def read_trial(source: Source, options: TrialOptions) -> Trial:
     if (suffix := source.path.suffix.lower()) == ".numbers":
         raise ValueError(f"{suffix} files are not read. Save {source.path} as .xlsx or as CSV")
     account, read = Account(), read_workbook if suffix in SUFFIXES else read_delimited
-    cells, points_may_group = read(source, [*named, *(each.column for each in tests)], account)
+    wanted = [*named, *(each.column for each in tests)]
+    cells, points_may_group, header = read(source, wanted, account)
 
     def numbers(text: pd.Series) -> pd.Series:
         return as_numbers(text, source.decimal, points_may_group, options.missing)
@@ -114,7 +115,7 @@ def read_trial(source: Source, options: TrialOptions) -> Trial:
             parts[name] = _cut(numbers(cells.loc[parts.index, name]), options.classes or _CLASSES)
             notes.append(f"{name} is cut into {parts[name].nunique()} classes of about equal size.")
     frame = pd.DataFrame({role: _joined(parts[list(n)]) for role, n in roles.items() if n})
-    return Trial(frame.assign(reward=rewards), notes)
+    return Trial(frame.assign(reward=rewards), notes + caveats_of_header(header))
 
 
 class _Test(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from jaxbandit._core import checks
-from jaxbandit._trials import words
+from jaxbandit._frames.columns import caveats_of_header
 from jaxbandit._trials.comparison import Comparison
 from jaxbandit._trials.observations import Observations
 from jaxbandit.losses import Loss
@@ -77,8 +77,7 @@ def compare(
     comparison = Comparison(
         Observations.of(frame, arm, reward, block, cluster), risk, minimise, bounds
     )
-    if {"probability", "chosen_at"} <= set(frame):
-        comparison.caveats.append(words.AGENTS_LOG)
+    comparison.caveats += caveats_of_header(frame)
     table = comparison.table(baseline)
     for caveat in comparison.caveats:
         warnings.warn(caveat, stacklevel=2)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbandit._core import checks
+from jaxbandit._frames.columns import caveats_of_header
 from jaxbandit._trials import words
 from jaxbandit._trials.comparison import RISK, Comparison
 from jaxbandit._trials.observations import Observations
@@ -80,6 +81,7 @@ def plan(
     comparison = Comparison(
         Observations.of(frame, arm, reward, block, cluster), risk, minimise, bounds
     )
+    comparison.caveats += caveats_of_header(frame)
     table, groups = comparison.table(differences=False), comparison.groups
     labels = _with_new(table.index, [new] if isinstance(new, str) else list(new))
     # Groups that share no block cannot be compared, so each gets a share in proportion to its size.

@@ -17,10 +17,6 @@ from jaxbandit.risks import CVaR, MeanVariance, Quantile, Risk
 LEAST_TO_WIN = 3
 # The most arms that a sentence names. Beyond that, it counts the others.
 _MOST_LISTED = 6
-AGENTS_LOG = (
-    "This is an agent's log. Its choices followed the results, and it is looked at as it grows, so "
-    "these intervals can name a false winner. Use Agent.verdict, or `jaxbandit status`."
-)
 
 
 def name_of(measure: Loss | Risk) -> str:

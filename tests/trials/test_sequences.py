@@ -109,8 +109,14 @@ def test_an_agent_names_the_winner_under_drift_and_status_says_the_same(tmp_path
     main(["status", str(tmp_path / "log"), "--baseline=a", "--out", str(tmp_path / "status.png")])
     assert table.attrs["verdict"] in capsys.readouterr().out
     assert imread(tmp_path / "status.png").shape[1] > 500
+    given = {"arm": "arm", "reward": "reward", "risk": Mean()}
     with pytest.warns(UserWarning, match="agent's log"):
-        jb.compare(agent.log, arm="arm", reward="reward", risk=Mean())
+        jb.compare(agent.log, **given)
+    assert "agent's log" in jb.plan(agent.log, **given, plots=5).attrs["verdict"]
+    agent.log.to_csv(tmp_path / "log.csv")
+    flags = [f"--{name}={value}" for name, value in (given | {"risk": "mean"}).items()]
+    main(["trial", str(tmp_path / "log.csv"), *flags, "--tables-only"])
+    assert "agent's log" in capsys.readouterr().out
 
 
 @pytest.mark.slow
