@@ -43,8 +43,8 @@ def sequences() -> None:
 def experiment(rates: np.ndarray, size: int, floor: float, late: int, rng: Any) -> Evidence:
     """The log of Thompson sampling on two coins, whose `rates` have a row for each batch.
 
-    An `Agent` would take minutes over what this draws in milliseconds. A floor of a half makes an
-    even logger, and rewards come `late` batches after their choices.
+    It is far quicker than an `Agent`. A floor of a half makes an even logger, and rewards come
+    `late` batches after their choices.
     """
     arms, rewards, chances, usual = [], [], [], []
     for batch, rate in enumerate(rates):
@@ -79,6 +79,18 @@ def stops(
     return np.array(found)
 
 
+def agent_names_a_winner(rates: np.ndarray, size: int, seed: int) -> bool:
+    """The same experiment from end to end, with an `Agent` that is asked after each batch."""
+    agent = jb.Agent(jb.BetaThompson(), [0, 1], seed=seed, horizon=len(rates) * size)
+    rng = np.random.default_rng(seed)
+    for rate in rates:
+        chosen = agent.choose(size)
+        agent.learn(chosen.id, rng.random(size) < rate[chosen.arm])
+        if agent.verdict().attrs["winner"] is not None:
+            return True
+    return False
+
+
 STEADY, RISING = np.full((20, 2), 0.4), np.tile(np.linspace(0.25, 0.65, 20)[:, None], 2)
 EQUAL = {
     "Equal arms": (STEADY, 25, 0.0),
@@ -90,6 +102,9 @@ EQUAL = {
 
 def agent_verdicts() -> None:
     print(f"\n### `Agent.verdict` after every batch, in {TRIALS:,} experiments\n")
+    for name, rates in {"steady": STEADY, "rising": RISING}.items():
+        named = [agent_names_a_winner(rates, 25, seed) for seed in range(TRIALS)]
+        print(f"An `Agent`, on {name} rates: a winner in {np.mean(named):.1%}", flush=True)
     for name, case in EQUAL.items():
         print(f"{name}: a winner in {np.isfinite(stops(*case)).mean():.1%}", flush=True)
     found = stops(np.tile([0.1, 0.12], (60, 1)), 200, 0.5)

@@ -135,9 +135,8 @@ BETTER: dict[str, tuple[Design, str, Any, tuple[float, ...]]] = {
 
 
 def laws_of(design: Design) -> list[str]:
-    """The hardest law, the fresh ones on three designs, and with clusters the Gaussian too."""
-    fresh = FRESH_LAWS if design in (EQUAL[1], EQUAL[4], EQUAL[7]) else ()
-    return ["Negated lognormal", *fresh, *["Gaussian"] * (design in EQUAL[-2:])]
+    """The hardest law, the fresh ones, and with clusters the Gaussian too."""
+    return ["Negated lognormal", *FRESH_LAWS, *["Gaussian"] * (design in EQUAL[-2:])]
 
 
 def false_winners() -> None:
