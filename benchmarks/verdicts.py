@@ -140,13 +140,13 @@ def laws_of(design: Design) -> list[str]:
 
 
 def false_winners() -> None:
-    print(f"\n### Equal arms, in {TRIALS:,} trials: a winner is named\n")
-    print("| Arms | Law | Textbook |", " | ".join(GOALS), "|\n|---|---|--:|--:|--:|--:|")
+    print(f"\n### Equal arms, in {TRIALS:,} trials: a winner is named, under the worst law\n")
+    print("| Arms | Textbook |", " | ".join(GOALS), "|\n|---|--:|--:|--:|--:|")
     for design in EQUAL:
-        for law in laws_of(design):
-            shares = [f"{share:.1%}" for share in named(design, ALL_LAWS[law])]
-            shares[0] *= "missing" not in design.layout
-            print(f"| {design} | {law} |", " | ".join(shares), "|", flush=True)
+        worst = np.max([named(design, ALL_LAWS[law]) for law in laws_of(design)], axis=0)
+        shares = [f"{share:.1%}" for share in worst]
+        shares[0] *= "missing" not in design.layout
+        print(f"| {design} |", " | ".join(shares), "|", flush=True)
 
 
 def power() -> None:
