@@ -1,4 +1,4 @@
-"""Ten problems that were written before `AutoBandit`'s last change, and run once after it.
+"""Ten problems that were written before `AutoBandit`'s last change.
 
 They stay fresh only while nothing is decided by their results.
 """

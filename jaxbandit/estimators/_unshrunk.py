@@ -16,10 +16,11 @@ from jaxbandit._numerics.erm import Solution
 from jaxbandit.estimators._history import History
 from jaxbandit.losses import Loss, has_link
 
-_SEARCHES = (
-    2  # The first undoes the ridge where the Hessian sees, and the second where it does not.
-)
+# The first undoes the ridge where the Hessian sees, and the second where it does not.
+_SEARCHES = 2
 _LEAST_SHARE = 1e-5  # Of the ridge. It keeps a column of zeros invertible.
+# A step is thin if its columns cancel, and it moves the fit by under 3% of what they would singly.
+_THIN = 0.03**2
 
 
 def unshrunk(
@@ -50,12 +51,18 @@ def unshrunk(
     def sums(x: Columns, y: Array, weight: Array, used: Array) -> Array:
         fall = each(loss, given, x, y, used) - each(loss, found, x, y, used)
         slope, curvature = (each(term, given, x, y, used) for term in (loss.slope, loss.curvature))
-        return jnp.sum(weight[None] * jnp.stack([fall, slope**2, curvature, used]), axis=1)
+        terms = fall, slope**2, each(loss.slope, found, x, y, used) ** 2, curvature, used
+        return jnp.sum(weight[None] * jnp.stack(terms), axis=1)
 
     found = lax.fori_loop(0, _SEARCHES, search, given)
-    fall, squares, curvature, size = history.total(sums, block, jnp.zeros(4, dtype))
-    dispersion = jnp.maximum(squares / curvature, has_link(loss))  # A count's is at least 1.
+    fall, *squares, curvature, size = history.total(sums, block, jnp.zeros(5, dtype))
+    # A count's dispersion is at least 1.
+    before, after = (jnp.maximum(each / curvature, has_link(loss)) for each in squares)
     # Noise alone gains about one dispersion a parameter, so the threshold lies well above that.
-    # Fewer samples than that can be fitted well by chance.
+    # Fewer samples than that can be fitted well by chance, if the rewards take few values.
     threshold = 2 * len(given) + 15
-    return jnp.where((2 * fall > dispersion * threshold) & (size > threshold), found, given)
+    clear = (2 * fall > before * threshold) & (size > threshold)
+    # But an arm whose thin margin is unseen may not get that many. Wilks's ratio judges fewer.
+    thin = 2 * fall < _THIN * jnp.sum(solution.hessian.diagonal() * (found - given) ** 2)
+    early = (size - len(given)) * jnp.log(before / after) > threshold
+    return jnp.where(clear | (thin & early & (fall > 0) & (size > len(given))), found, given)

@@ -110,3 +110,16 @@ def test_a_thin_margin_is_learnt(loss):
         rows = np.c_[cost, cost + 500 * share * margin]
         state = taught(policy, policy.start(jb.Spec(1, 2, 2000)), rows, rewards)
         assert np.mean(np.abs(policy.estimates(state, rows) - chance)) < 0.05  # Blind, it is 0.22.
+
+
+def test_sixteen_quiet_samples_mostly_show_a_thin_margin():
+    rng, policy = np.random.default_rng(0), jb.AutoBandit(Mean())
+    cost, margin = rng.uniform(50, 150, (50, 200)), rng.normal(0, 1, (50, 200))
+    rows = np.stack([cost, cost + 0.3 * margin], axis=-1)
+
+    def fitted(given):
+        state = taught(policy, policy.start(jb.Spec(1, 2, 200)), *(each[:16] for each in given))
+        return policy.estimates(state, given[0])
+
+    found = jax.lax.map(fitted, (rows, margin + rng.normal(0, 0.1, margin.shape)))
+    assert np.median(np.mean(np.abs(found - margin), axis=1)) < 0.2  # Blind, it is 0.8.

@@ -123,7 +123,6 @@ def test_rows_that_the_logger_seldom_tried_are_allowed_for(fewer):
         with warnings.catch_warnings(action="ignore"):
             result = jb.evaluate(log, **COLUMNS, propensity="p", target_arm=True)
         held += result.low <= 0.048 <= result.high
-    print(held / trials)
     assert held >= 0.9 * trials
 
 

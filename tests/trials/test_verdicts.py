@@ -104,7 +104,6 @@ def test_the_differences_in_blocks_are_those_of_statsmodels():
     fit, names = smf.ols("y ~ gen + block", frame).fit(), [f"gen[T.{each}]" for each in table.index]
     np.testing.assert_allclose(table.mean_diff, fit.params[names])
     ratios = np.ptp(table[ENDS].values, axis=1) / np.ptp(fit.conf_int().loc[names].values, axis=1)
-    print(ratios)
     assert ratios.max() <= 1.3
 
 
