@@ -26,7 +26,7 @@ from benchmarks.sequential import agent_verdicts, sequences
 from benchmarks.shapes import dimensions
 from benchmarks.stopping import exploration, top_two, track_and_stop
 from benchmarks.twins import twins
-from benchmarks.verdicts import differences, false_winners, power
+from benchmarks.verdicts import differences, false_winners, power, unequal_spreads
 
 PUBLISHED = jb.envs.linear_expectile()
 
@@ -236,6 +236,7 @@ SECTIONS = {
         intervals,
         differences,
         false_winners,
+        unequal_spreads,
         power,
         sequences,
         agent_verdicts,

@@ -24,12 +24,15 @@ LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # Quantile functions.
     "Negated χ²(1)": lambda u: -stats.chi2(1).isf(u),
     "Student's t(3)": stats.t(3).ppf,
     "Mostly-zero revenue": lambda u: stats.lognorm(1).ppf(np.maximum(u - 0.97, 0) / 0.03),
-}
-# These played no part in the design of the methods.
-FRESH_LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "Gumbel, skewed down": stats.gumbel_l.ppf,
     "U-shaped Beta(0.4, 0.7)": stats.beta(0.4, 0.7).ppf,
     "Poisson counts": stats.poisson(4).ppf,
+}
+# These played no part in the design of the methods.
+FRESH_LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "Negated gamma(3)": lambda u: -stats.gamma(3).isf(u),
+    "Laplace": stats.laplace.ppf,
+    "Negative binomial counts": stats.nbinom(3, 0.4).ppf,
 }
 
 

@@ -16,6 +16,7 @@ from jaxbandit._trials.observations import Observations, recoded
 Law = Callable[[np.ndarray], np.ndarray]
 ALL_LAWS = LAWS | FRESH_LAWS
 GOALS = {"Mean": jb.losses.Mean(), **MEASURES}
+POWER_TRIALS, SPREAD_TRIALS = 4000, 2000  # Some of these figures lie near their limits.
 
 
 class Design(NamedTuple):
@@ -103,14 +104,18 @@ def named(design: Design, law: Law, last: Any = None, trials: int = TRIALS) -> n
     return np.mean(found, axis=0)
 
 
-def with_spread(measure: Any, trials: int = TRIALS) -> float:
-    """How often a winner is named among Gaussian arms of one risk, and spreads 1 and 3."""
-    shift, rng, count = 2 * truth(measure, stats.norm.ppf), np.random.default_rng(1), 0
+def with_spread(design: Design, law: Law, trials: int = SPREAD_TRIALS) -> np.ndarray:
+    """How often `winners` are named between arms of equal risks, the last 3 times as wide."""
+    rng, found = np.random.default_rng(1), []
+    truths = [truth(measure, law) for measure in GOALS.values()]
     for _ in range(trials):
-        frame = Design((16, 16)).drawn(stats.norm.ppf, rng)
-        frame["y"] += frame.arm * (2 * frame.y - shift)
-        count += comparison(frame, measure).winner(RISK) is not None
-    return count / trials
+        frame = Design(design.sizes).drawn(law, rng)
+        if design.layout:  # The blocks add nothing, or the risks would no longer be equal.
+            frame["block"] = frame.groupby("arm").cumcount()
+        frames = [frame.assign(y=frame.y + 2 * frame.arm * (frame.y - each)) for each in truths]
+        ours = (each.winner(RISK) for each in map(comparison, frames, GOALS.values()))
+        found.append([each is not None for each in (textbook(frames[0]), *ours)])
+    return np.mean(found, axis=0)
 
 
 EQUAL = [
@@ -120,6 +125,7 @@ EQUAL = [
     Design((5, 5), "years of 8 sites"),
     Design((10, 6), "whole clusters"),
 ]
+UNEQUAL = [Design((16, 16)), Design((16, 16), "blocks"), Design((30, 10)), Design((8, 8))]
 # The design, the law, what makes the last arm better, and the power that a studentised permutation
 # test had in an independent simulation.
 BETTER: dict[str, tuple[Design, str, Any, tuple[float, ...]]] = {
@@ -150,13 +156,23 @@ def false_winners() -> None:
 
 
 def power() -> None:
-    print(f"\n### One better arm, in {TRIALS:,} trials: it is named\n")
+    print(f"\n### One better arm, in {POWER_TRIALS:,} trials: it is named\n")
     print("| Arms | Law | One arm is | Textbook |", " | ".join(GOALS), "|")
     print("|---|---|---|--:|--:|--:|--:|")
     for name, (design, law, last, _) in BETTER.items():
-        shares = (f"{share:.0%}" for share in named(design, LAWS[law], last))
+        shares = (f"{share:.0%}" for share in named(design, LAWS[law], last, POWER_TRIALS))
         print(f"| {design} | {law} | {name.strip()} |", " | ".join(shares), "|", flush=True)
-    print("\nEqual risks, spreads 1 and 3:", *(f"{with_spread(m):.1%}" for m in GOALS.values()))
+
+
+def unequal_spreads() -> None:
+    print(f"\n### Equal risks, spreads 1 and 3, in {SPREAD_TRIALS:,} trials: a winner is named\n")
+    print("| Arms | Law | Textbook |", " | ".join(GOALS), "|\n|---|---|--:|--:|--:|--:|")
+    known = "Gaussian", "Gumbel, skewed down", "Negated lognormal"
+    cases = [(UNEQUAL[0], [law]) for law in known]
+    for design, laws in cases + [(design, list(FRESH_LAWS)) for design in UNEQUAL]:
+        worst = np.max([with_spread(design, ALL_LAWS[law]) for law in laws], axis=0)
+        name, shares = "The worst fresh law" if laws[1:] else laws[0], map("{:.1%}".format, worst)
+        print(f"| {design} | {name} |", " | ".join(shares), "|", flush=True)
 
 
 def difference_held(law: Law, size: int, measure: Any, trials: int = TRIALS) -> float:

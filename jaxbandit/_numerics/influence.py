@@ -40,9 +40,9 @@ def _influence(measure: Loss | Risk, y: Array, shares: Array, value: Array, rows
         return y[jnp.sum(running < jnp.clip(level, 1e-9, 1 - 1e-9))]
 
     # The density at the quantile, from the ends of its own interval (McKean and Schrader, 1984).
-    reach = 2 * jnp.sqrt(level * (1 - level) / rows) + 1e-9
-    low, high = jnp.maximum(level - reach, 0), jnp.minimum(level + reach, 1)
+    error = jnp.sqrt(level * (1 - level) / rows) + 1e-9
+    low, high = jnp.maximum(level - 2 * error, 0), jnp.minimum(level + 2 * error, 1)
     sparsity = (quantile(high) - quantile(low)) / (high - low)
-    # Half a row higher, as in the jackknife. A tail of one row would otherwise show no spread.
-    edge = quantile(level + 0.5 / rows)
+    # A standard error higher. The spread of a tail of few rows is too noisy, and one row has none.
+    edge = quantile(level + error)
     return reduction.pseudo_reward(y, edge, sparsity * (level - (y <= value)))

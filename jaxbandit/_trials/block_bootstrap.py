@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxbandit._trials import plausible
 from jaxbandit._trials.blocks import Additive
-from jaxbandit._trials.permutation import Law
+from jaxbandit._trials.pairs import Law
 from jaxbandit._trials.plausible import Plausible
 from jaxbandit.losses import Loss
 from jaxbandit.risks import Risk

@@ -93,16 +93,15 @@ class Additive(NamedTuple):
         The bootstrap treats those cells as if they had been seen, so this error is added to it.
         """
         seen, (arms, blocks) = self.counts > 0, self.counts.shape
+        draws = draws_for(arms)
         if seen.all():
-            return np.zeros((arms, draws_for(arms)))
+            return np.zeros((arms, draws))
         (noise, freedom), centring = self.noise(), np.eye(arms) - 1 / arms
         variances, axes = np.linalg.eigh(
             self.inverse - centring * (seen.sum(axis=1) / blocks**2) @ centring
         )
-        errors = (
-            axes * np.sqrt(np.maximum(variances, 0)) @ rng.standard_normal((arms, draws_for(arms)))
-        )
-        return errors * np.sqrt(noise * freedom / rng.chisquare(freedom, draws_for(arms)))
+        errors = axes * np.sqrt(np.maximum(variances, 0)) @ rng.standard_normal((arms, draws))
+        return errors * np.sqrt(noise * freedom / rng.chisquare(freedom, draws))
 
 
 def adjusted_for_blocks(arms: np.ndarray, blocks: np.ndarray, rewards: np.ndarray) -> np.ndarray:

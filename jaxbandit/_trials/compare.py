@@ -30,9 +30,10 @@ def compare(
     """Compare the arms of a trial by their mean and their risk, and say how sure that is.
 
     Two arms are compared by a studentised permutation test, and their means in blocks by the
-    additive model. The leader is the winner if it beats each other arm. The rows must be a fair
-    sample, and looked at once. For a running experiment use `Agent.verdict`, and for the log of a
-    policy that looked at contexts, `evaluate`.
+    additive model. To beat a narrower arm, one must also pass a bootstrap-t test. The leader is the
+    winner if it beats each other arm. The rows must be a fair sample, and looked at once. For a
+    running experiment use `Agent.verdict`, and for the log of a policy that looked at contexts,
+    `evaluate`.
 
     Args:
         frame: The results so far, one observation a row. A row that lacks a value in a column in

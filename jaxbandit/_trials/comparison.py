@@ -13,7 +13,7 @@ from jaxbandit._trials.blocks import Additive, Layout
 from jaxbandit._trials.designs import Blocks, Rows, WholeClusters, mean_interval
 from jaxbandit._trials.gaps import Gap
 from jaxbandit._trials.observations import Observations, recoded, rows_by_code
-from jaxbandit._trials.permutation import Law
+from jaxbandit._trials.pairs import Law
 from jaxbandit._trials.plausible import FEW, Pooled
 from jaxbandit.losses import Loss, check_measure, check_rewards, is_mean, without_link
 from jaxbandit.risks import Risk

@@ -14,8 +14,10 @@ from jaxbandit._trials.block_bootstrap import bootstrap_blocks, completed
 from jaxbandit._trials.blocks import Additive
 from jaxbandit._trials.gaps import TAIL, Gap
 from jaxbandit._trials.observations import recoded, rows_by_code
-from jaxbandit._trials.permutation import Law, Pair
+from jaxbandit._trials.pairs import Law, Pair
+from jaxbandit._trials.permutation import permuted, relabellings
 from jaxbandit._trials.plausible import DRAWS, Plausible, bootstrap_rows
+from jaxbandit._trials.spreads import wary_of_wider, wider_side
 from jaxbandit.losses import Loss, Mean, is_mean
 from jaxbandit.risks import Risk
 
@@ -26,7 +28,7 @@ _FEW_IN_BLOCKS, _FEW_OF_ROWS = 64, 200
 # for them it serves much sooner.
 _MANY, _MANY_IF_EVEN, _EVEN = 5000, 300, 1.25
 # With more arms than this, whose pairs hold more rows than this in all, permutations take minutes.
-_MANY_ARMS, _MOST_ROWS_IN_TESTS = 20, 200_000
+_MOST_ARMS_IN_TESTS, _MOST_ROWS_IN_TESTS = 20, 200_000
 _MOST_RESAMPLED = 200  # Beyond so many values, the bootstrap-t narrows an interval by little.
 # Two arms whose cells scatter more than the others' do get their own error. This is the chance that
 # it happens to any arm of a table for no reason.
@@ -62,18 +64,22 @@ class Rows:
         pair, measure = self._pair(first, second, goal), self.measure if goal else Mean()
         small, large = sorted([pair.first.size, pair.second.size])
         rows = len(pair.first.rewards) + len(pair.second.rewards)
-        too_slow = len(self.laws) > _MANY_ARMS and len(self.laws) * rows > _MOST_ROWS_IN_TESTS
-        if too_slow or pair.relabellings() < (_FEW_IN_BLOCKS if pair.paired else _FEW_OF_ROWS):
+        arms = len(self.laws)
+        too_slow = arms > _MOST_ARMS_IN_TESTS and arms * rows > _MOST_ROWS_IN_TESTS
+        mostly_equal = any(_mostly_equal(law.rewards) for law in pair[:2])
+        if too_slow or relabellings(pair) < (_FEW_IN_BLOCKS if pair.paired else _FEW_OF_ROWS):
             if not is_mean(measure) or small < 2:
                 return self._resampled(first, second, goal, value)
             gap = pair.welch(measure, value)
         elif small >= (_MANY_IF_EVEN if large <= _EVEN * small else _MANY):
             gap = pair.welch(measure, value)
         else:
-            gap = pair.permuted(measure, value, len(self.laws))
+            gap = permuted(pair, measure, value, arms)
             if refined and measure._traits().residual_only:
-                aligned = pair.permuted(measure, value, len(self.laws), shift=value)
-                gap = gap.moved_to(aligned)
+                gap = gap.moved_to(permuted(pair, measure, value, arms, shift=value))
+            wider = 0 if mostly_equal else wider_side(pair)
+            if wider and (refined or min(wider * gap.low, wider * gap.high) > 0):
+                gap = wary_of_wider(gap, pair, measure, arms, self.imagined[[first, second]])
             if refined and not is_mean(measure):  # A tail may be longer than the rewards show.
                 gap = gap.moved_to(gap.no_surer_than(self._resampled(first, second, goal, value)))
         reach = np.ptp(self.imagined[[first, second]]) + abs(value)
@@ -81,7 +87,7 @@ class Rows:
         if measure._traits().scales:
             gap = gap._replace(low=max(gap.low, -reach), high=min(gap.high, reach))
         # Where most rewards are equal, as for revenue, the rare ones may not have shown yet.
-        if flat or (not pair.paired and any(_mostly_equal(law.rewards) for law in pair[:2])):
+        if flat or (mostly_equal and not pair.paired):
             gap = gap.no_surer_than(self._resampled(first, second, goal, value))
         if is_mean(measure) and all(_is_coin(law, self.imagined[first]) for law in pair[:2]):
             return gap._replace(chance=_chance_of_better_coin(*pair[:2], self.imagined[first, 1]))

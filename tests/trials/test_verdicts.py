@@ -13,6 +13,9 @@ import jaxbandit as jb
 from benchmarks import verdicts
 from helpers import needs_data
 from jaxbandit._cli import main
+from jaxbandit._trials.gaps import Gap
+from jaxbandit._trials.pairs import Law, Pair
+from jaxbandit._trials.spreads import wary_of_wider
 from jaxbandit.losses import Expectile, Mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, from_function
 
@@ -28,6 +31,32 @@ def test_the_chance_of_two_small_arms_is_scipys_exact_permutation_test():
 
     p = stats.permutation_test(rewards[::-1], welch, alternative="greater").pvalue
     assert 1 - compared(rewards).p_best[1] == pytest.approx(p - 0.5 / 924, abs=5e-4)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_bootstrap_with_own_spreads_is_that_of_plain_numpy(paired):
+    rng, shape = np.random.default_rng(0), (2, 10**5, 12)
+    rewards = [[3], [1]] * (rng.normal(size=12) - rng.exponential(size=(2, 12)))
+    sides, places = rng.integers(2, size=shape), rng.integers(12, size=shape)
+    if paired:
+        sides[1], places[1] = 1 - sides[0], places[0]
+    dealt = rewards.std(axis=1)[:, None, None] * stats.zscore(rewards, axis=1)[sides, places]
+    test, value = stats.ttest_rel if paired else stats.ttest_ind, np.subtract(*rewards.mean(axis=1))
+    reach = np.quantile(test(*dealt, axis=1).statistic, 0.97) * value / test(*rewards).statistic
+
+    laws = (Law(np.sort(y), np.ones(12), np.argsort(y) if paired else None) for y in rewards)
+    given = Pair(*laws, paired), Mean(), 2, np.array([[-np.inf, np.inf]] * 2)
+    gap = wary_of_wider(Gap(value, value, value, 0.5), *given)
+    assert (value - gap.low, gap.high) == (pytest.approx(reach, rel=0.08), value)
+
+
+def test_a_wide_arm_does_not_win_by_having_missed_its_tail():
+    narrow = stats.gumbel_l.ppf((np.arange(14) + 0.5) / 14)
+    lucky = stats.gumbel_l.ppf((np.arange(2, 16) + 0.5) / 16)  # Without its worst two.
+    rewards = np.array([narrow, 3 * (lucky + 1.82) - 1.82])  # Both laws have the expectile −1.82.
+    for each in (rewards, rewards[::-1], 1e6 + 1e3 * rewards):
+        assert compared(each, Expectile(0.1)).attrs["winner"] is None
+    assert compared(rewards + np.c_[[0, 1]], Expectile(0.1)).attrs["winner"] == 1
 
 
 @pytest.mark.parametrize("block", [None, "block"])
@@ -182,15 +211,21 @@ def test_equal_arms_have_a_winner_in_at_most_7_percent_of_trials(design):
 @pytest.mark.parametrize("name", verdicts.BETTER)
 def test_the_power_is_near_that_of_the_textbook_and_of_the_reference(name):
     design, law, last, reference = verdicts.BETTER[name]
-    textbook, *ours = verdicts.named(design, verdicts.LAWS[law], last)
+    textbook, *ours = verdicts.named(design, verdicts.LAWS[law], last, verdicts.POWER_TRIALS)
     assert ours[0] >= 0.9 * textbook
     assert all(own >= 0.85 * theirs for own, theirs in zip(ours, reference, strict=False))
 
 
 @pytest.mark.validate
+@pytest.mark.parametrize("law", ["Gaussian", *verdicts.FRESH_LAWS])
+@pytest.mark.parametrize("design", verdicts.UNEQUAL, ids=str)
+def test_equal_risks_with_unequal_spreads_have_a_winner_in_at_most_a_tenth_of_trials(design, law):
+    assert verdicts.with_spread(design, verdicts.ALL_LAWS[law])[1:].max() <= 0.1
+
+
+@pytest.mark.validate
 @pytest.mark.parametrize("name", verdicts.GOALS)
-def test_unequal_spreads_and_mostly_zero_revenue(name):
-    assert verdicts.with_spread(verdicts.GOALS[name]) <= 0.1
+def test_the_interval_of_a_difference_holds_on_mostly_zero_revenue(name):
     assert (
         verdicts.difference_held(verdicts.LAWS["Mostly-zero revenue"], 100, verdicts.GOALS[name])
         >= 0.88
