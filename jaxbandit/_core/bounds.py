@@ -33,5 +33,6 @@ def bounds_of(rewards: np.ndarray, given: Any) -> Bounds:
 
 
 def is_yes_or_no(rewards: np.ndarray) -> bool:
-    """Whether all are 0 or 1, but for rounding."""
-    return bool(np.all(np.minimum(np.abs(rewards), np.abs(rewards - 1)) < 1e-6))
+    """Whether all are 0 or 1, but for rounding. Rewards in tiny units are not rounded zeros."""
+    misses = np.minimum(np.abs(rewards), np.abs(rewards - 1))
+    return bool(np.all(misses <= 1e-6 * np.abs(rewards).max(initial=0)))
