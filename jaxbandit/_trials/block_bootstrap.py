@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxbandit._core.bounds import Bounds
 from jaxbandit._trials import plausible
 from jaxbandit._trials.blocks import Additive
 from jaxbandit._trials.pairs import Law
@@ -46,6 +47,7 @@ def bootstrap_blocks(
     clusters: np.ndarray,
     imagined: np.ndarray,
     errors: np.ndarray,
+    bounds: Bounds,
 ) -> tuple[list[Plausible], np.ndarray]:
     """Each arm's plausible values, and joint draws of shape (arms, draws, 2) that compare them.
 
@@ -75,7 +77,7 @@ def bootstrap_blocks(
         tried = len(np.unique(clusters[model.counts[arm] > 0]))
         shifts = _shifts(means, own_rewards[arm], tried, imagined[arm])
         low, high = (
-            resampled(_with_imagined(law, int(extreme), shift)) + error
+            resampled(_with_imagined(law, int(extreme), shift, bounds)) + error
             for extreme, shift in zip((means.argmin(), means.argmax()), shifts, strict=True)
         )
         value = plausible.mean_and_risk(measure, law.rewards, law.weights[None])
@@ -91,12 +93,12 @@ def _shifts(means: np.ndarray, rewards: np.ndarray, tried: int, imagined: np.nda
     return np.maximum(plausible.distances_beyond(means), by_one_row) * [-1, 1]
 
 
-def _with_imagined(law: Law, cluster: int, shift: float) -> Law:
-    """Add a shifted copy of `cluster`, as a new one."""
+def _with_imagined(law: Law, cluster: int, shift: float, bounds: Bounds) -> Law:
+    """Add a copy of `cluster` as a new one, shifted as far as the bounds allow."""
     assert law.units is not None
     copied = law.units == cluster
     return Law(
-        np.append(law.rewards, law.rewards[copied] + shift),
+        np.append(law.rewards, np.clip(law.rewards[copied] + shift, *bounds)),
         np.append(law.weights, law.weights[copied]),
         np.append(law.units, np.full(copied.sum(), law.size)),
     )

@@ -164,7 +164,7 @@ class Comparison:
         if clusters is not None and _nested(clusters, arms) and len(labels) > 1:
             if blocks is None or blocks.max() == 0 or not _nested(clusters, blocks):
                 rewards = rewards if blocks is None else _levelled(observations)
-                return [WholeClusters(self.measure, arms, clusters, rewards, imagined)]
+                return [WholeClusters(self.measure, arms, clusters, rewards, imagined, self.bounds)]
             clusters, self.units = None, self.counts["blocks"].to_numpy()  # Blocks hold them whole.
         elif clusters is not None:
             blocks = (
@@ -184,7 +184,8 @@ class Comparison:
                 designs.append(Rows(self.measure, laws, ends))
             else:
                 units = recoded((blocks if clusters is None else clusters)[rows])
-                designs.append(Blocks(self.measure, own, recoded(blocks[rows]), units, y, ends))
+                given = own, recoded(blocks[rows]), units, y, ends, self.bounds
+                designs.append(Blocks(self.measure, *given))
         return designs
 
 

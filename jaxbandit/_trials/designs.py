@@ -4,11 +4,12 @@ Each design serves a group of arms that can be compared, numbered from 0. Higher
 last axis of 2 is the mean, then the risk.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special, stats
 
+from jaxbandit._core.bounds import Bounds
 from jaxbandit._trials import plausible
 from jaxbandit._trials.block_bootstrap import bootstrap_blocks, completed
 from jaxbandit._trials.blocks import Additive
@@ -17,7 +18,7 @@ from jaxbandit._trials.observations import recoded, rows_by_code
 from jaxbandit._trials.pairs import Law, Pair
 from jaxbandit._trials.permutation import permuted, relabellings
 from jaxbandit._trials.plausible import DRAWS, Plausible, bootstrap_rows
-from jaxbandit._trials.spreads import wary_of_wider, wider_side
+from jaxbandit._trials.spreads import least_lead, wider_side
 from jaxbandit.losses import Loss, Mean, is_mean
 from jaxbandit.risks import Risk
 
@@ -63,35 +64,48 @@ class Rows:
         """With `refined`, the ends are right far from 0 too. Their signs stay the same."""
         pair, measure = self._pair(first, second, goal), self.measure if goal else Mean()
         small, large = sorted([pair.first.size, pair.second.size])
-        rows = len(pair.first.rewards) + len(pair.second.rewards)
-        arms = len(self.laws)
+        arms, rows = len(self.laws), len(pair.first.rewards) + len(pair.second.rewards)
         too_slow = arms > _MOST_ARMS_IN_TESTS and arms * rows > _MOST_ROWS_IN_TESTS
         mostly_equal = any(_mostly_equal(law.rewards) for law in pair[:2])
+        reach = np.ptp(self.imagined[[first, second]]) + abs(value)
+        resampled = partial(self._resampled, first, second, goal, value)
+
+        def is_flat(gap: Gap) -> bool:
+            return gap.high - gap.low < 1e-6 * reach
+
         if too_slow or relabellings(pair) < (_FEW_IN_BLOCKS if pair.paired else _FEW_OF_ROWS):
             if not is_mean(measure) or small < 2:
-                return self._resampled(first, second, goal, value)
-            gap = pair.welch(measure, value)
+                return resampled()
+            gap = tested = pair.welch(measure, value)
         elif small >= (_MANY_IF_EVEN if large <= _EVEN * small else _MANY):
-            gap = pair.welch(measure, value)
+            gap = tested = pair.welch(measure, value)
         else:
-            gap = permuted(pair, measure, value, arms)
+            gap = tested = permuted(pair, measure, value, arms)
             if refined and measure._traits().residual_only:
                 gap = gap.moved_to(permuted(pair, measure, value, arms, shift=value))
+            if refined and (is_flat(gap) or not is_mean(measure)):  # A tail may not have shown.
+                gap = gap.moved_to(gap.no_surer_than(resampled()))
             wider = 0 if mostly_equal else wider_side(pair)
-            if wider and (refined or min(wider * gap.low, wider * gap.high) > 0):
-                gap = wary_of_wider(gap, pair, measure, arms, self.imagined[[first, second]])
-            if refined and not is_mean(measure):  # A tail may be longer than the rewards show.
-                gap = gap.moved_to(gap.no_surer_than(self._resampled(first, second, goal, value)))
-        reach = np.ptp(self.imagined[[first, second]]) + abs(value)
-        flat = gap.high - gap.low < 1e-6 * reach
+            if wider > 0 and (refined or gap.low > 0):
+                gap = self._wary(first, second, goal, gap)
+            if wider < 0 and (refined or gap.high < 0):
+                gap = self._wary(second, first, goal, gap.flipped()).flipped()
         if measure._traits().scales:
             gap = gap._replace(low=max(gap.low, -reach), high=min(gap.high, reach))
         # Where most rewards are equal, as for revenue, the rare ones may not have shown yet.
-        if flat or (mostly_equal and not pair.paired):
-            gap = gap.no_surer_than(self._resampled(first, second, goal, value))
+        if is_flat(tested) or (mostly_equal and not pair.paired):
+            gap = gap.no_surer_than(resampled())
         if is_mean(measure) and all(_is_coin(law, self.imagined[first]) for law in pair[:2]):
             return gap._replace(chance=_chance_of_better_coin(*pair[:2], self.imagined[first, 1]))
         return gap
+
+    def _wary(self, wide: int, narrow: int, goal: int, gap: Gap) -> Gap:
+        """With room for a tail that the wide arm has missed, but no more than is imagined."""
+        pair, measure = self._pair(wide, narrow, goal), self.measure if goal else Mean()
+        low = least_lead(pair, measure, len(self.laws), self.imagined[[wide, narrow]])
+        if low < gap.low:
+            low = max(low, self._resampled(wide, narrow, goal, gap.value).low)
+        return gap._replace(low=min(gap.low, low))
 
     def _pair(self, first: int, second: int, goal: int) -> Pair:
         return Pair(self.laws[first], self.laws[second], paired=False)
@@ -112,8 +126,9 @@ class Blocks(Rows):
         clusters: np.ndarray,
         rewards: np.ndarray,
         imagined: np.ndarray,
+        bounds: Bounds,
     ) -> None:
-        self.model = Additive.of(arms, blocks, rewards)
+        self.model, self.bounds = Additive.of(arms, blocks, rewards), bounds
         self.clusters = np.zeros(blocks.max() + 1, int)  # That of each block.
         self.clusters[blocks] = clusters
         self.own_rewards = [rewards[rows] for rows in rows_by_code(arms)]
@@ -127,7 +142,7 @@ class Blocks(Rows):
     @cached_property
     def draws(self) -> tuple[list[Plausible], np.ndarray]:
         given = self.laws, self.own_rewards, self.clusters, self.imagined, self._filling
-        return bootstrap_blocks(self.measure, self.model, *given)
+        return bootstrap_blocks(self.measure, self.model, *given, self.bounds)
 
     @cached_property
     def _filling(self) -> np.ndarray:
@@ -204,11 +219,13 @@ class WholeClusters(Rows):
         clusters: np.ndarray,
         rewards: np.ndarray,
         imagined: np.ndarray,
+        bounds: Bounds,
     ) -> None:
         self.alone = []
         for arm, rows in enumerate(rows_by_code(arms)):
             own = recoded(clusters[rows])
-            self.alone.append(Blocks(measure, 0 * own, own, own, rewards[rows], imagined[[arm]]))
+            given = rewards[rows], imagined[[arm]], bounds
+            self.alone.append(Blocks(measure, 0 * own, own, own, *given))
         super().__init__(measure, [each.laws[0] for each in self.alone], imagined)
 
     @cached_property

@@ -159,7 +159,11 @@ def mean_and_risk(measure: Loss | Risk, rewards: np.ndarray, weights: np.ndarray
     with jax.enable_x64(True):
         risks = np.asarray(_risks(measure, *padded(rewards, weights)))
     if not np.isfinite(risks).all():
-        raise ValueError(f"{measure!r} has no finite value on these rewards")
+        raise ValueError(
+            f"{measure!r} has no finite value on these rewards, or on those that are imagined "
+            f"beyond them (from {rewards[0]:.4g} to {rewards[-1]:.4g} in all). If it needs a "
+            "narrower range, as a logarithm does, give bounds within which it is finite"
+        )
     return np.stack([means, risks], axis=1)
 
 

@@ -7,7 +7,6 @@ cannot see that, since it mixes the arms. Here each keeps its spread, and both s
 
 import numpy as np
 
-from jaxbandit._trials.gaps import Gap
 from jaxbandit._trials.pairs import TIE, Cells, Law, Pair
 from jaxbandit.losses import Loss
 from jaxbandit.risks import Risk
@@ -24,10 +23,22 @@ def wider_side(pair: Pair) -> int:
     return 0 if abs(first - second) <= TIE * first else 1 if first > second else -1
 
 
-def wary_of_wider(
-    gap: Gap, pair: Pair, measure: Loss | Risk, pairs: int, limits: np.ndarray
-) -> Gap:
-    """With room for the wider arm to be worse. No arm is dealt a reward beyond its `limits`."""
+def least_lead(pair: Pair, measure: Loss | Risk, pairs: int, limits: np.ndarray) -> float:
+    """A lower end for the first arm's lead. No arm is dealt a reward beyond its two `limits`.
+
+    A windfall widens an arm, but says nothing of its bad tail. So it may do without its windfalls.
+    """
+    rewards = pair.first.rewards
+    lower, upper = np.quantile(rewards, [0.25, 0.75])
+    fence = upper + 3 * (upper - lower)  # Tukey's, for what is far out.
+    lead = _least_lead(pair, measure, pairs, limits)
+    if not upper < fence < rewards[-1]:
+        return lead
+    modest = pair._replace(first=pair.first._replace(rewards=np.minimum(rewards, fence)))
+    return max(lead, _least_lead(modest, measure, pairs, limits))
+
+
+def _least_lead(pair: Pair, measure: Loss | Risk, pairs: int, limits: np.ndarray) -> float:
     observed = pair.observed(measure)
     centres, spreads = observed.risks, np.array([[_spread(law)] for law in pair[:2]])
     first, second = (  # Rounded, so that the same residuals tie in any units.
@@ -38,10 +49,7 @@ def wary_of_wider(
     rewards = np.clip(centres + spreads * cells.rewards, limits[:, :1], limits[:, 1:])
     estimates = cells.estimates(measure, *_resampled(cells, cells.draws(pairs)), rewards)
     ratios = estimates.ratios(truth=np.subtract(*estimates.risks[:, 0]))[1:]
-    low, high = gap.value - np.quantile(ratios, [1 - _TAIL, _TAIL]) * observed.errors
-    if wider_side(pair) > 0:
-        return gap._replace(low=min(gap.low, low))
-    return gap._replace(high=max(gap.high, high))
+    return (centres[0] - centres[1] - np.quantile(ratios, 1 - _TAIL) * observed.errors).item()
 
 
 def _spread(law: Law) -> float:

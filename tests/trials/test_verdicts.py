@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +14,8 @@ import jaxbandit as jb
 from benchmarks import verdicts
 from helpers import needs_data
 from jaxbandit._cli import main
-from jaxbandit._trials.gaps import Gap
 from jaxbandit._trials.pairs import Law, Pair
-from jaxbandit._trials.spreads import wary_of_wider
+from jaxbandit._trials.spreads import least_lead
 from jaxbandit.losses import Expectile, Mean
 from jaxbandit.risks import CVaR, MeanVariance, Quantile, from_function
 
@@ -46,8 +46,7 @@ def test_the_bootstrap_with_own_spreads_is_that_of_plain_numpy(paired):
 
     laws = (Law(np.sort(y), np.ones(12), np.argsort(y) if paired else None) for y in rewards)
     given = Pair(*laws, paired), Mean(), 2, np.array([[-np.inf, np.inf]] * 2)
-    gap = wary_of_wider(Gap(value, value, value, 0.5), *given)
-    assert (value - gap.low, gap.high) == (pytest.approx(reach, rel=0.08), value)
+    assert value - least_lead(*given) == pytest.approx(reach, rel=0.08)
 
 
 def test_a_wide_arm_does_not_win_by_having_missed_its_tail():
@@ -57,6 +56,45 @@ def test_a_wide_arm_does_not_win_by_having_missed_its_tail():
     for each in (rewards, rewards[::-1], 1e6 + 1e3 * rewards):
         assert compared(each, Expectile(0.1)).attrs["winner"] is None
     assert compared(rewards + np.c_[[0, 1]], Expectile(0.1)).attrs["winner"] == 1
+
+
+@pytest.mark.parametrize("block", [None, "block"])
+def test_a_windfall_does_not_cost_an_arm_its_win(block):
+    rewards = np.random.default_rng(0).uniform([[9], [19]], [[11], [21]], (2, 14))
+    rewards[1, -1] = 1e4
+    table = compared(rewards, CVaR(0.25), block=block)
+    assert table.attrs["winner"] == 1
+    assert 5 < table.risk_diff_low[1] < 10
+    assert block or table.mean_diff_low[1] > 0
+
+
+def test_the_verdict_and_the_interval_agree_where_a_tail_differs_alike_in_every_block():
+    rewards = np.linspace([9, 19], [11, 21], 14).T
+    rewards[1, -1] = 1e3
+    table = compared(rewards, CVaR(0.25), block="block")
+    assert (table.attrs["winner"] == 1) == (table.risk_diff_low[1] > 0)
+
+
+def test_a_wide_arm_is_doubted_no_further_than_its_imagined_reward():
+    table = compared(np.linspace([9, 94], [11, 106], 14).T, CVaR(0.05))
+    assert table.too_few.all()
+    assert table.risk_diff_low[1] == 0
+
+
+def test_rewards_in_tiny_units_are_not_taken_for_yes_or_no():
+    rewards = np.linspace([9, 14], [11, 22], 14).T
+    np.testing.assert_allclose(compared(1e-9 * rewards)[ENDS], 1e-9 * compared(rewards)[ENDS])
+
+
+@pytest.mark.slow
+def test_nothing_is_imagined_beyond_the_bounds_in_blocks():
+    rewards, utility = (
+        np.geomspace([9, 12], [11, 120], 14).T,
+        from_function(lambda y, w: w @ jnp.log(y)),
+    )
+    assert compared(rewards, utility, block="block", bounds=(1, None)).attrs["winner"] == 1
+    with pytest.raises(ValueError, match="give bounds within which it is finite"):
+        compared(rewards, utility, block="block")
 
 
 @pytest.mark.parametrize("block", [None, "block"])
