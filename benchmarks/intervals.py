@@ -27,12 +27,15 @@ LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # Quantile functions.
     "Gumbel, skewed down": stats.gumbel_l.ppf,
     "U-shaped Beta(0.4, 0.7)": stats.beta(0.4, 0.7).ppf,
     "Poisson counts": stats.poisson(4).ppf,
+    "Negated gamma(3)": lambda u: -stats.gamma(3).isf(u),
+    "Negative binomial counts": stats.nbinom(3, 0.4).ppf,
+    "Laplace": stats.laplace.ppf,
 }
 # These played no part in the design of the methods.
 FRESH_LAWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "Negated gamma(3)": lambda u: -stats.gamma(3).isf(u),
-    "Laplace": stats.laplace.ppf,
-    "Negative binomial counts": stats.nbinom(3, 0.4).ppf,
+    "Negated Weibull(1.5)": lambda u: -stats.weibull_min(1.5).isf(u),
+    "Logistic": stats.logistic.ppf,
+    "Binomial(20, 0.8)": stats.binom(20, 0.8).ppf,
 }
 
 

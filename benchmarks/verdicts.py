@@ -167,9 +167,9 @@ def power() -> None:
 def unequal_spreads() -> None:
     print(f"\n### Equal risks, spreads 1 and 3, in {SPREAD_TRIALS:,} trials: a winner is named\n")
     print("| Arms | Law | Textbook |", " | ".join(GOALS), "|\n|---|---|--:|--:|--:|--:|")
+    cases = [(design, laws) for laws in (list(FRESH_LAWS), ["Laplace"]) for design in UNEQUAL]
     known = "Gaussian", "Gumbel, skewed down", "Negated lognormal"
-    cases = [(UNEQUAL[0], [law]) for law in known]
-    for design, laws in cases + [(design, list(FRESH_LAWS)) for design in UNEQUAL]:
+    for design, laws in cases + [(UNEQUAL[0], [law]) for law in known]:
         worst = np.max([with_spread(design, ALL_LAWS[law]) for law in laws], axis=0)
         name, shares = "The worst fresh law" if laws[1:] else laws[0], map("{:.1%}".format, worst)
         print(f"| {design} | {name} |", " | ".join(shares), "|", flush=True)

@@ -86,9 +86,11 @@ class Rows:
             if refined and (is_flat(gap) or not is_mean(measure)):  # A tail may not have shown.
                 gap = gap.moved_to(gap.no_surer_than(resampled()))
             wider = 0 if mostly_equal else wider_side(pair)
-            if wider > 0 and (refined or gap.low > 0):
+            # If the wider arm is also the smaller, the test is too bold on both sides.
+            both = wider * (pair.second.size - pair.first.size) > 0
+            if (both or wider > 0) and (refined or gap.low > 0):
                 gap = self._wary(first, second, goal, gap)
-            if wider < 0 and (refined or gap.high < 0):
+            if (both or wider < 0) and (refined or gap.high < 0):
                 gap = self._wary(second, first, goal, gap.flipped()).flipped()
         if measure._traits().scales:
             gap = gap._replace(low=max(gap.low, -reach), high=min(gap.high, reach))
@@ -99,12 +101,13 @@ class Rows:
             return gap._replace(chance=_chance_of_better_coin(*pair[:2], self.imagined[first, 1]))
         return gap
 
-    def _wary(self, wide: int, narrow: int, goal: int, gap: Gap) -> Gap:
-        """With room for a tail that the wide arm has missed, but no more than is imagined."""
-        pair, measure = self._pair(wide, narrow, goal), self.measure if goal else Mean()
-        low = least_lead(pair, measure, len(self.laws), self.imagined[[wide, narrow]])
+    def _wary(self, first: int, second: int, goal: int, gap: Gap) -> Gap:
+        """With a lower end that allows for unequal spreads, but for no worse than is imagined."""
+        pair, measure = self._pair(first, second, goal), self.measure if goal else Mean()
+        low = least_lead(pair, measure, len(self.laws), self.imagined[[first, second]])
         if low < gap.low:
-            low = max(low, self._resampled(wide, narrow, goal, gap.value).low)
+            worst = self.draws[0][first].low - self.draws[0][second].high
+            low = max(low, np.quantile(worst[:, goal], TAIL))
         return gap._replace(low=min(gap.low, low))
 
     def _pair(self, first: int, second: int, goal: int) -> Pair:

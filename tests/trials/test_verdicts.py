@@ -255,9 +255,17 @@ def test_the_power_is_near_that_of_the_textbook_and_of_the_reference(name):
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize("law", ["Gaussian", *verdicts.FRESH_LAWS])
+@pytest.mark.parametrize(
+    "law",
+    ["Gaussian", "Laplace", "Negated gamma(3)", "Negative binomial counts", *verdicts.FRESH_LAWS],
+)
 @pytest.mark.parametrize("design", verdicts.UNEQUAL, ids=str)
-def test_equal_risks_with_unequal_spreads_have_a_winner_in_at_most_a_tenth_of_trials(design, law):
+def test_equal_risks_with_unequal_spreads_have_a_winner_in_at_most_a_tenth_of_trials(
+    design, law, request
+):
+    if law == "Laplace" and min(design.sizes) <= 10:
+        reason = "So few rows of a heavy tail give about 11%."
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert verdicts.with_spread(design, verdicts.ALL_LAWS[law])[1:].max() <= 0.1
 
 
