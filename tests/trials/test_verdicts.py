@@ -58,6 +58,24 @@ def test_a_wide_arm_does_not_win_by_having_missed_its_tail():
     assert compared(rewards + np.c_[[0, 1]], Expectile(0.1)).attrs["winner"] == 1
 
 
+def test_blocks_that_add_nothing_leave_the_doubt_about_a_wide_arm():
+    levels = (np.arange(14) + 0.5) / 14
+    wide = 24 + 6 * np.random.default_rng(0).permutation(stats.laplace.ppf(levels))
+    rewards = np.array([stats.norm.ppf(levels), wide])
+    tables = (compared(rewards, CVaR(0.25), block=block) for block in (None, "block"))
+    apart, paired = ((table.risk_diff - table.risk_diff_low)[1] for table in tables)
+    assert paired == pytest.approx(apart, rel=0.2)
+
+
+def test_many_narrow_rows_do_not_beat_a_few_wide_ones_where_welch_sees_no_lead():
+    narrow, wide = (stats.norm.ppf((np.arange(size) + 0.5) / size) for size in (30, 10))
+    rewards = np.array([narrow + 1.9, np.r_[3 * wide, np.full(20, np.nan)]])
+    assert stats.ttest_ind(*rewards, equal_var=False, nan_policy="omit").pvalue > 0.05
+    for each in (rewards, rewards[::-1]):
+        assert compared(each).attrs["winner"] is None
+    assert compared(rewards + np.c_[[0.3, 0]]).attrs["winner"] == 0
+
+
 @pytest.mark.parametrize("block", [None, "block"])
 def test_a_windfall_does_not_cost_an_arm_its_win(block):
     rewards = np.random.default_rng(0).uniform([[9], [19]], [[11], [21]], (2, 14))
