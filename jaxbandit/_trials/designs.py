@@ -20,7 +20,7 @@ from jaxbandit._trials.permutation import permuted, relabellings
 from jaxbandit._trials.plausible import DRAWS, Plausible, bootstrap_rows
 from jaxbandit._trials.spreads import least_lead, wider_side
 from jaxbandit.losses import Loss, Mean, is_mean
-from jaxbandit.risks import Risk
+from jaxbandit.risks import Quantile, Risk
 
 # With fewer relabellings than these, a permutation test is too coarse for its level. Six blocks
 # have 64, and five rows an arm have 252.
@@ -79,6 +79,8 @@ class Rows:
             gap = tested = pair.welch(measure, value)
         elif small >= (_MANY_IF_EVEN if large <= _EVEN * small else _MANY):
             gap = tested = pair.welch(measure, value)
+            if not is_mean(measure):  # Its standard error sees only the smooth part of a risk.
+                gap = gap.no_surer_than(resampled())
         else:
             gap = tested = permuted(pair, measure, value, arms)
             if refined and measure._traits().residual_only:
@@ -95,7 +97,7 @@ class Rows:
         if measure._traits().scales:
             gap = gap._replace(low=max(gap.low, -reach), high=min(gap.high, reach))
         # Where most rewards are equal, as for revenue, the rare ones may not have shown yet.
-        if is_flat(tested) or (mostly_equal and not pair.paired):
+        if is_flat(tested) or (mostly_equal and not pair.paired) or _may_jump(measure, pair):
             gap = gap.no_surer_than(resampled())
         if is_mean(measure) and all(_is_coin(law, self.imagined[first]) for law in pair[:2]):
             return gap._replace(chance=_chance_of_better_coin(*pair[:2], self.imagined[first, 1]))
@@ -181,13 +183,23 @@ class Blocks(Rows):
             if gap.high - gap.low > 1e-9 * reach:
                 return gap
             reach = abs(value)  # They differ by the same in every block.
-        # Blocks in which the arms agree say little of their spread. One is imagined in which they
-        # differ as much as can be, which for yes or no gives the sign test.
         units = recoded(self.clusters[shared])
-        sizes, rng = np.bincount(units), np.random.default_rng(0)
-        given = np.bincount(units, differences) / sizes, sizes / sizes.mean(), reach * np.r_[-1, 1]
-        lows, highs = bootstrap_rows(Mean(), *given, rng)
-        return gap.no_surer_than(Gap.of_draws(value, lows[:, 0], highs[:, 0]))
+        sizes = np.bincount(units)
+        seen = np.bincount(units, differences) / sizes, sizes / sizes.mean()
+
+        def imagining(difference: float) -> Gap:
+            rng = np.random.default_rng(0)
+            lows, highs = bootstrap_rows(Mean(), *seen, difference * np.r_[-1, 1], rng)
+            return gap.no_surer_than(Gap.of_draws(value, lows[:, 0], highs[:, 0]))
+
+        # Blocks in which the arms agree say little of their spread. The test imagines one in which
+        # they differ as much as they ever did, which for yes or no gives the sign test.
+        widest = imagining(reach)
+        tested = widest if zeros.all() else imagining(np.abs(differences).max())
+        return tested._replace(
+            low=tested.low if tested.low > 0 else widest.low,
+            high=tested.high if tested.high < 0 else widest.high,
+        )
 
     def _additive(self, first: int, second: int, value: float) -> Gap:
         """By the additive model's pooled error, unless clusters or the pair call for another."""
@@ -266,6 +278,13 @@ def mean_interval(values: np.ndarray, further_variance: float) -> np.ndarray:
 def _mostly_equal(values: np.ndarray) -> bool:
     counts = np.unique(values, return_counts=True)[1]
     return bool(counts.max() >= max(len(values) / 2, min(len(values), 3)))
+
+
+def _may_jump(measure: Loss | Risk, pair: Pair) -> bool:
+    """A quantile of tied rewards has no standard error, and a user's own risk may hide one."""
+    unknown = isinstance(measure, Risk) and measure._traits().reduction is None
+    tied = any(np.any(np.diff(law.rewards) == 0) for law in pair[:2])
+    return tied and (unknown or isinstance(measure, Quantile))
 
 
 def _is_coin(law: Law, imagined: np.ndarray) -> bool:

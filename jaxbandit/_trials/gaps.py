@@ -27,8 +27,7 @@ class Gap(NamedTuple):
     @classmethod
     def of_draws(cls, value: float, lows: np.ndarray, highs: np.ndarray) -> "Gap":
         """From draws for the lower end and for the upper, which may be the same."""
-        against = lows if value > 0 else highs
-        chance = (1 + np.mean(np.sign(against))) / 2 if value else 0.5
+        chance = (1 + np.mean(np.sign([lows, highs]))) / 2 if value else 0.5
         return cls(value, np.quantile(lows, TAIL), np.quantile(highs, 1 - TAIL), chance)
 
     def flipped(self) -> "Gap":

@@ -179,6 +179,37 @@ def test_blocks_in_which_two_yes_or_no_arms_agree_leave_room():
     np.testing.assert_allclose(table.loc[1, ENDS].tolist(), [-0.37, 0.37], atol=0.02)
 
 
+@pytest.mark.parametrize("block", [None, "block"])
+def test_a_median_that_sits_on_a_step_names_no_winner_by_a_few_rows(block):
+    def ratings(*counts):
+        return np.random.default_rng(counts).permutation(np.repeat([1, 2, 3, 4, 5], counts))
+
+    even = ratings(100, 150, 255, 295, 200)
+    table = compared([even, ratings(100, 150, 245, 305, 200)], Quantile(0.5), block=block)
+    assert (table.risk.tolist(), table.attrs["winner"]) == ([3, 4], None)
+    table = compared(
+        [ratings(100, 150, 320, 230, 200), ratings(100, 150, 180, 370, 200)],
+        Quantile(0.5),
+        block=block,
+    )
+    assert table.attrs["winner"] == 1
+
+
+def test_one_rating_does_not_decide_between_two_medians():
+    ratings = [np.repeat([1, 2, 3, 4, 5], each) for each in ([6, 9, 8, 4, 3], [3, 4, 7, 10, 6])]
+    table = compared(ratings, Quantile(0.5))
+    assert (table.risk.tolist(), table.attrs["winner"]) == ([2, 4], None)
+    assert compared([ratings[0], ratings[1] + 1], Quantile(0.5)).attrs["winner"] == 1
+
+
+@pytest.mark.parametrize(("blocks", "leads"), [(12, 1), (12, 4), (12, 6), (40, 15), (40, 20)])
+def test_arms_that_mostly_agree_and_else_differ_by_one_get_the_sign_test(blocks, leads):
+    ratings = np.resize([1, 2, 3, 4], blocks)
+    table = compared([ratings, ratings + (np.arange(blocks) < leads)], block="block")
+    assert table.attrs["winner"] == (1 if 0.5**leads < 0.025 else None)
+    assert table.p_best[1] == pytest.approx(1 - 0.5**leads / 2, abs=0.06)
+
+
 @needs_data
 def test_the_differences_in_blocks_are_those_of_statsmodels():
     import statsmodels.formula.api as smf
