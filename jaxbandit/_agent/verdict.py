@@ -39,7 +39,7 @@ class Verdict:
         paid = self.log.rewards[~np.isnan(self.log.rewards)]
         self.bounds = bounds_of(paid, bounds)
         if len(paid) and not isinstance(risk, Quantile):
-            require_a_bound(self.bounds)
+            require_a_bound(self.bounds, paid)
         # To be named falsely, one of the K arms must beat a best one.
         self._evidence = np.log(max(len(ledger.places), 2) / delta)
         self._left_out = len(ledger.standing) - len(self.log.ids)
@@ -57,7 +57,9 @@ class Verdict:
             self.labels,
             ["n", "pending"],
         )
-        own = _last([[self.own(arm, goal) for goal in (MEAN, RISK)] for arm in arms])
+        low, high = _last([[self._steady(arm, goal) for goal in (MEAN, RISK)] for arm in arms])
+        # All the intervals so far are intersected, which can leave out today's estimate.
+        own = np.where([self.values < low, self.values > high], self.values, [low, high])
         gaps = _last([[self.gap(arm, base, goal) for goal in (MEAN, RISK)] for arm in arms])
         differences = np.array(
             [[self._difference(a, base, goal) for goal in (MEAN, RISK)] for a in arms]
@@ -75,7 +77,7 @@ class Verdict:
         stop = len(arms) > 1 and not rivals
         lines += ["You may stop." if stop else "It is too soon to name a winner."][: len(arms) - 1]
         table = counts.assign(**columns)
-        table.attrs["verdict"] = "\n".join(lines + self._caveats(counts, own, leader, rivals))
+        table.attrs["verdict"] = "\n".join(lines + self._caveats(counts, leader, rivals))
         table.attrs |= {"winner": self.labels[leader] if stop else None, "stop": stop}
         return table
 
@@ -85,7 +87,7 @@ class Verdict:
             columns: dict[str, np.ndarray] = {}
             for name, goal in {"mean": MEAN, "risk": RISK}.items():
                 for suffix, ends in {
-                    "": self.own(arm, goal),
+                    "": self._steady(arm, goal),
                     "_diff": self.gap(arm, base, goal),
                 }.items():
                     low, high = _uncrossed(ends)[:, 1:]
@@ -120,6 +122,18 @@ class Verdict:
         measure, evidence = self.measure if goal == RISK else Mean(), self._evidence + np.log(2)
         ends = self.log.of_arm(self._places[arm], measure, self.bounds, evidence)
         return np.clip(ends, *self.bounds) if measure._traits().scales else ends
+
+    @functools.cached_property
+    def _changed(self) -> np.ndarray:
+        """For each arm and time, whether no one value fits its rewards."""
+        ends = np.array(
+            [[self.own(arm, goal) for goal in (MEAN, RISK)] for arm in range(len(self.labels))]
+        )
+        return np.any(ends[:, :, 0] > ends[:, :, 1], axis=1)
+
+    def _steady(self, arm: int, goal: int) -> np.ndarray:
+        """An arm's own ends, until any arm has changed. The others may then be drifting unseen."""
+        return np.where(self._changed.any(axis=0), np.nan, self.own(arm, goal))
 
     def _gap(self, first: int, second: int, goal: int) -> np.ndarray:
         if first == second:
@@ -156,9 +170,7 @@ class Verdict:
             return f"{words.label_of(self.labels[0])} is the only arm."
         return words.standing(name, self.labels, *self.contenders(goal))
 
-    def _caveats(
-        self, counts: pd.DataFrame, own: np.ndarray, leader: int, rivals: list[int]
-    ) -> list[str]:
+    def _caveats(self, counts: pd.DataFrame, leader: int, rivals: list[int]) -> list[str]:
         lines, name = [], words.name_of(self.measure)
         if starved := self._starved(leader, rivals):
             lines.append(
@@ -172,10 +184,10 @@ class Verdict:
                 f"a chance. {words.label_of(self.labels[leader])} has had few or none with "
                 f"{words.listed(self.labels[apart])}."
             )
-        if (changed := np.isnan(own[0]).any(axis=1)).any():
+        if (changed := self._changed[:, -1]).any():
             lines.append(
                 f"The rewards of {words.listed(self.labels[changed])} have changed over time, so "
-                "no one interval fits them."
+                "no arm gets an interval of its own, and the arms' averages may mislead."
                 + " The differences of the means allow for a change that all arms share."
                 * self._by_pairs
             )
@@ -191,7 +203,8 @@ class Verdict:
                 f"{self._left_out:,} rows of learn_from have no probability, and are left out."
             )
         if len(self.log.ids) and np.isinf(self.bounds).any() and counts["n"].any():
-            lines.append("Means can be compared only if both bounds are given.")
+            needy = "mean" if isinstance(self.measure, Quantile) else name
+            lines.append(f"No winner can be named by the {needy} until both bounds are given.")
         if self.log.chances is None:
             lines.append("The log lacks the chances of the arms that were not chosen.")
         if not self._pairs(RISK) and counts["n"].any():

@@ -62,7 +62,7 @@ def confidence_sequence(
     checks.finite("rewards", values)
     check_rewards("rewards", values, risk)
     if not isinstance(risk, Quantile):
-        require_a_bound(checked_bounds(bounds))
+        require_a_bound(checked_bounds(bounds), values)
     bounds_of(values, bounds)
     given = values, np.ones_like(values), checked_bounds(bounds), np.log(2 / delta)
     ends = risk_ends(without_link(risk), *given)
@@ -76,9 +76,10 @@ def confidence_sequence(
     return pd.DataFrame(np.where(crossed, np.nan, ends).T, index, ["low", "high"])
 
 
-def require_a_bound(bounds: Bounds) -> None:
+def require_a_bound(bounds: Bounds, rewards: np.ndarray) -> None:
     if np.isinf(bounds).all():
+        seen = f". Yours run from {rewards.min():g} to {rewards.max():g}" if len(rewards) else ""
         raise ValueError(
             "give bounds=(least, greatest), the rewards that can be. Without them, no number of "
-            "rewards can rule out a rare disaster"
+            f"rewards can rule out a rare disaster{seen}"
         )

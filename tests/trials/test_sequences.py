@@ -120,6 +120,25 @@ def test_an_agent_names_the_winner_under_drift_and_status_says_the_same(tmp_path
 
 
 @pytest.mark.slow
+def test_under_drift_no_arm_keeps_an_interval_that_misses_its_own_mean():
+    agent, rng, blank = jb.Agent(jb.Uniform(), [*"ab"]), np.random.default_rng(0), []
+    for rate in np.linspace(0.1, 0.55, 16):
+        chosen = agent.choose(100)
+        agent.learn(chosen.id, rng.random(100) < rate + 0.15 * (chosen.arm == "b"))
+        table = agent.verdict()
+        assert not ((table.mean_low > table["mean"]) | (table.mean_high < table["mean"])).any()
+        blank.append(table.mean_low.isna().sum())
+    assert set(blank) == {0, 2}
+    agent.correct(chosen.id.iloc[0], 7.0)
+    with pytest.raises(ValueError, match="Yours run from 0 to 7"):
+        agent.verdict()
+    assert (
+        "by the CVaR at 0.5 until both"
+        in agent.verdict(CVaR(0.5), bounds=(0, None)).attrs["verdict"]
+    )
+
+
+@pytest.mark.slow
 def test_rewards_that_come_late_by_their_size_name_no_winner():
     agent, rng = (
         jb.Agent(jb.BetaThompson(), [*"abc"], least_probability=1 / 3),
