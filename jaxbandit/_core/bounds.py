@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit._core import checks
-
 Bounds = tuple[float, float]  # An end that is not known is infinite.
 
 
@@ -25,8 +23,11 @@ def checked_bounds(bounds: Any) -> Bounds:
 def bounds_of(rewards: np.ndarray, given: Any) -> Bounds:
     """The `given` bounds, which must hold the rewards. Where none is given, yes/no has its own."""
     low, high = checked_bounds((None, None) if given is None else given)
-    requirement = f"within the bounds, from {low:g} to {high:g}"
-    checks.entries("the rewards", rewards, requirement, lambda y: (y >= low) & (y <= high))
+    if len(beyond := rewards[(rewards < low) | (rewards > high)]):
+        raise ValueError(
+            f"the rewards must be within the bounds, from {low:g} to {high:g}, got {beyond[0]} "
+            f"({len(beyond):,} of {len(rewards):,} are outside)"
+        )
     if (low, high) == (-np.inf, np.inf) and len(rewards) and is_yes_or_no(rewards):
         return min(0.0, rewards.min()), max(1.0, rewards.max())
     return low, high

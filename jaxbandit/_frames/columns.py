@@ -51,8 +51,8 @@ def numbers(column: pd.Series) -> np.ndarray:
 def refuse_missing(column: pd.Series, missing: Any, what: str = "missing") -> None:
     if len(rows := column.index[missing]):
         raise ValueError(
-            f"column {column.name!r} is {what} in {len(rows)} rows, first at index {rows[0]!r}; "
-            "drop those rows, or fill them in"
+            f"column {column.name!r} is {what} in {len(rows)} rows, first at index "
+            f"{rows[:1].tolist()[0]!r}; drop those rows, or fill them in"
         )
 
 

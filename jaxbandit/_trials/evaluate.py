@@ -90,10 +90,10 @@ def evaluate(
         risk: The risk measure: one from `risks`, or a loss. By default, the mean.
         seed: The seed of the resampling that makes the interval.
         target_arm: In place of `target`, the arm that the target would play in each row: a column's
-            name, one arm for all rows, an array, or a function of the log.
-        baseline: Another policy, given in the same way as the target, or as a dict. The name of
-            the column of arms stands for the logger. The result is then the target's value less
-            the baseline's, with the interval of that difference.
+            name, one arm for all rows, an array, or a function of the log. The name of the column
+            of arms stands for the logger, here and in `baseline`.
+        baseline: Another policy, given in the same way as the target, or as a dict. The result is
+            then the target's value less the baseline's, with the interval of that difference.
         predicted: A model's predicted rewards, as a frame with the log's index and a column for
             each arm. The mean is then doubly robust, and the better the model, the narrower its
             interval. The model must not have been fitted to these rows.
@@ -131,7 +131,7 @@ def evaluate(
     given = {"target": target} if target_arm is None else {"target_arm": target_arm}
     for name, each in (given | ({} if baseline is None else {"baseline": baseline})).items():
         is_arm = isinstance(target, Mapping) and isinstance(each, Hashable) and each in set(arms)
-        if name == "baseline" and isinstance(each, str) and each == arm:  # The logger itself.
+        if name != "target" and isinstance(each, str) and each == arm:  # The logger itself.
             policy = targets.Target(probabilities, arms=arms)
         else:
             policy = targets.read(log, arms, name, each, as_arm=target_arm is not None or is_arm)

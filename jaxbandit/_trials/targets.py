@@ -25,6 +25,8 @@ def read(log: pd.DataFrame, logged: pd.Series, name: str, given: Any, as_arm: bo
     given = given(log) if callable(given) else given
     if as_arm:
         return _of_arms(log, logged, name, given)
+    if isinstance(given, str) and given not in log and given in set(logged):
+        raise ValueError(f"there is no column {given!r}. To name an arm, use target_arm")
     chances = for_each_row(log, name, given)
     hint = "a probability from 0 to 1. For the arms that a policy would play, use target_arm"
     checks.entries(name, chances, hint, lambda p: (p >= 0) & (p <= 1))
@@ -105,7 +107,6 @@ def _as_logged(logged: pd.Series, name: str, arms: list[Any]) -> dict[Any, Any]:
     spelt = {normal(each): each for each in played}
     names = {each: each if each in played else spelt.get(normal(each)) for each in arms}
     if unknown := [each for each in arms if names[each] is None]:
-        raise ValueError(
-            f"the {name} plays {unknown[:10]}, which column {logged.name!r} never holds"
-        )
+        shown = [each.item() if isinstance(each, np.generic) else each for each in unknown[:10]]
+        raise ValueError(f"the {name} plays {shown}, which column {logged.name!r} never holds")
     return names

@@ -239,3 +239,14 @@ def test_a_shuffled_replay_uses_no_row_twice():
     assert {len(set(run)) for run in runs.reward.values[0]} == {env.safe_horizon}
     np.testing.assert_array_equal(runs.reward % 2, runs.action)
     assert len(set(runs.reward.values[0, :, 0])) > 15
+
+
+def test_the_column_of_arms_as_the_target_is_the_logger():
+    log = logged(np.random.default_rng(0), 400, [0.8, 0.2], lambda arms: 1.0 + arms)
+    log["arm"] = log.arm.map({0: "a", 1: "b"})
+    given = COLUMNS | {"propensity": "p"}
+    assert jb.evaluate(log, **given, target_arm="arm").value == pytest.approx(log.y.mean())
+    with pytest.raises(ValueError, match="To name an arm, use target_arm"):
+        jb.evaluate(log, **given, target="a")
+    with pytest.raises(ValueError, match=r"plays \['c'\]"):
+        jb.evaluate(log, **given, target_arm=np.full(400, "c"))
