@@ -288,6 +288,8 @@ def test_a_plan_to_identify_goes_by_the_doubt_and_keeps_a_floor():
 
 
 @pytest.mark.validate
+# SciPy's test, which is run for comparison, warns when an arm's four counts are all equal.
+@pytest.mark.filterwarnings("ignore:Precision loss occurred in moment calculation")
 @pytest.mark.parametrize("design", verdicts.EQUAL, ids=str)
 def test_equal_arms_have_a_winner_in_at_most_7_percent_of_trials(design):
     for law in verdicts.laws_of(design):
