@@ -126,10 +126,8 @@ class Verdict:
     @functools.cached_property
     def _changed(self) -> np.ndarray:
         """For each arm and time, whether no one value fits its rewards."""
-        ends = np.array(
-            [[self.own(arm, goal) for goal in (MEAN, RISK)] for arm in range(len(self.labels))]
-        )
-        return np.any(ends[:, :, 0] > ends[:, :, 1], axis=1)
+        arms = range(len(self.labels))
+        return np.any([[np.greater(*self.own(a, goal)) for a in arms] for goal in (MEAN, RISK)], 0)
 
     def _steady(self, arm: int, goal: int) -> np.ndarray:
         """An arm's own ends, until any arm has changed. The others may then be drifting unseen."""
