@@ -281,8 +281,8 @@ def _mostly_equal(values: np.ndarray) -> bool:
 
 
 def _may_jump(measure: Loss | Risk, pair: Pair) -> bool:
-    """A quantile of tied rewards has no standard error, and a user's own risk may hide one."""
-    unknown = isinstance(measure, Risk) and measure._traits().reduction is None
+    """A quantile of tied rewards has no standard error, and a user's own measure may hide one."""
+    unknown = not any(measure._traits())
     tied = any(np.any(np.diff(law.rewards) == 0) for law in pair[:2])
     return tied and (unknown or isinstance(measure, Quantile))
 

@@ -202,6 +202,14 @@ def test_one_rating_does_not_decide_between_two_medians():
     assert compared([ratings[0], ratings[1] + 1], Quantile(0.5)).attrs["winner"] == 1
 
 
+@pytest.mark.slow
+def test_a_median_of_ones_own_is_as_wary_of_ties():
+    ratings = [np.repeat([1, 2, 3, 4, 5], each) for each in ([6, 10, 7, 4, 3], [3, 4, 7, 10, 6])]
+    median = jb.losses.from_function(lambda y, z: jnp.abs(y - z))
+    assert compared(ratings, median).attrs["winner"] is None
+    assert compared([ratings[0], ratings[1] + 1], median).attrs["winner"] == 1
+
+
 @pytest.mark.parametrize(("blocks", "leads"), [(12, 1), (12, 4), (12, 6), (40, 15), (40, 20)])
 def test_arms_that_mostly_agree_and_else_differ_by_one_get_the_sign_test(blocks, leads):
     ratings = np.resize([1, 2, 3, 4], blocks)
